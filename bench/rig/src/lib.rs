@@ -1,0 +1,1 @@
+//! A throwaway PostgreSQL and a fault proxy.

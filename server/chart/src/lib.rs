@@ -1,0 +1,1 @@
+//! SVG charts for reports and the live page.

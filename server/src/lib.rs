@@ -1,0 +1,1 @@
+//! A minimal hyper service on pgweir.
