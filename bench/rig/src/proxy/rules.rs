@@ -1,0 +1,90 @@
+//! What the proxy's owner has asked for, shared with the flows under one lock.
+
+use std::collections::HashMap;
+use std::net::{Shutdown, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// When [`Proxy::cut_on`](super::Proxy::cut_on) cuts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// The write that holds the bytes never reaches the server.
+    BeforeServer,
+    /// The server receives the bytes and acts on them. Its answer is lost.
+    AfterServer,
+}
+
+/// Where [`Proxy::stall_next`](super::Proxy::stall_next) stalls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    /// The client hears nothing at all.
+    AfterAccept,
+    /// The client's request for TLS is granted, whatever the server supports, and the handshake gets no answer.
+    InTls,
+    /// The client hears the server's first authentication request, which must be in the clear, and no more.
+    InAuthentication,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum IdleFate {
+    Reset,
+    Freeze,
+}
+
+/// The standing rules, which apply to every flow.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Rules {
+    pub(super) idle: Option<(Duration, IdleFate)>,
+    pub(super) connect_delay: Duration,
+    pub(super) cancel_delay: Duration,
+    pub(super) latency: Duration,
+    pub(super) trickle: bool,
+}
+
+/// The part of a flow that the owner can see and change.
+#[derive(Debug)]
+pub(super) struct Controls {
+    pub(super) client: Arc<TcpStream>,
+    pub(super) frozen: bool,
+    pub(super) cut: bool,
+    pub(super) client_left: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct State {
+    pub(super) rules: Rules,
+    pub(super) tripwire: Option<(Vec<u8>, Cut)>,
+    pub(super) stall: Option<Stall>,
+    /// Keyed by order of arrival.
+    pub(super) flows: HashMap<usize, Controls>,
+    pub(super) opened: usize,
+    pub(super) cancels: usize,
+    pub(super) closed: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Shared {
+    state: Mutex<State>,
+    flow_ended: Condvar,
+}
+
+impl Shared {
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn cut_all(&self) {
+        let mut state = self.lock();
+        for flow in state.flows.values_mut() {
+            flow.cut = true;
+            // This wakes the flow's thread and sends nothing.
+            let _ = flow.client.shutdown(Shutdown::Read);
+        }
+        drop(self.flow_ended.wait_while(state, |state| state.flows.values().any(|flow| flow.cut)));
+    }
+
+    pub(super) fn remove(&self, id: usize) {
+        self.lock().flows.remove(&id);
+        self.flow_ended.notify_all();
+    }
+}
