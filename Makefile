@@ -1,0 +1,50 @@
+# Each target is a thin call of pgweir-bench or cargo. ARGS passes flags: make starve ARGS="--pool 8"
+
+BENCH = cargo run --release --locked -p pgweir-bench
+SCENARIOS = starve leak size stale hold lab diagnose soak
+
+.PHONY: help $(SCENARIOS) mystery serve faults compare test test-all lint postgres
+
+help:
+	@echo 'make starve    slow queries take the pool, then the web tier; fail fast'
+	@echo 'make leak      an error path keeps its connection; tie the release to a scope'
+	@echo 'make size      find the smallest pool that reaches peak throughput'
+	@echo 'make stale     the server drops idle connections; recycle and validate them'
+	@echo 'make hold      a handler holds its connection across other work; release it first'
+	@echo 'make lab       those five in one report'
+	@echo 'make mystery   one hidden fault, for you to diagnose from the instruments'
+	@echo 'make serve     the server and a database, with requests to try'
+	@echo 'make diagnose  score the diagnosis over seeded trials'
+	@echo 'make faults    the fault matrix, beside other pools'
+	@echo 'make soak      a long run under random faults'
+	@echo 'make compare   speed, beside other pools'
+	@echo 'make test      the test suite; needs only Rust and PostgreSQL'
+	@echo 'make test-all  with the tests that need Chromium, promtool, PgBouncer and the other pools'
+	@echo 'make lint      rustfmt and clippy'
+	@echo
+	@echo 'Results go to target/lab/NAME/. ARGS passes flags: make starve ARGS=--help'
+
+# With a server of the user's own, none has to be installed here.
+DATABASE = $(if $(findstring --database-url,$(ARGS)),,postgres)
+
+$(SCENARIOS): $(DATABASE)
+	@$(BENCH) -- $@ --out target/lab/$@ $(ARGS)
+
+faults compare: $(DATABASE)
+	@$(BENCH) --features peers -- $@ --out target/lab/$@ $(ARGS)
+
+mystery serve: $(DATABASE)
+	@$(BENCH) -- $@ $(ARGS)
+
+test: postgres
+	cargo test --workspace --locked $(ARGS)
+
+test-all: postgres
+	cargo test --workspace --locked --all-features $(ARGS)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --locked --all-targets --all-features -- -D warnings
+
+postgres:
+	@sh bench/ensure-postgres.sh

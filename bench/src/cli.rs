@@ -1,0 +1,105 @@
+//! The command line, and what every command shares: the result folder, the exit status and Ctrl-C.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::progress::say;
+use crate::report::{Report, Verdict};
+
+const CHECK_FAILED: u8 = 1;
+const COULD_NOT_RUN: u8 = 2;
+const NO_POSTGRES: u8 = 3;
+const INTERRUPTED: u8 = 130;
+
+/// Starve a PostgreSQL connection pool, leak it and repair it, with measurements.
+#[derive(Parser)]
+#[command(name = "pgweir-bench", version, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The folder for the report and its data [default: pgweir-results/COMMAND]
+    #[arg(long, global = true, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Measure(Measurement),
+    /// Print the folder with PostgreSQL's server programs, or exit with 3 if none is installed
+    FindPostgres,
+}
+
+/// The commands that end in a report.
+#[derive(Subcommand)]
+enum Measurement {
+    /// Show which machine the figures would be from
+    Machine,
+}
+
+impl Measurement {
+    async fn run(self) -> Result<Report> {
+        match self {
+            Self::Machine => Ok(Report::new(crate::report::machine())),
+        }
+    }
+}
+
+impl Command {
+    async fn run(self, out: &Path) -> Result<ExitCode> {
+        match self {
+            Self::Measure(measurement) => return measure(measurement, out).await,
+            Self::FindPostgres => match pgweir_rig::binaries() {
+                Err(pgweir_rig::Error::NoBinaries) => return Ok(ExitCode::from(NO_POSTGRES)),
+                folder => say(folder?.display()),
+            },
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Runs the command on this process's command line.
+pub fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let Cli { command, out } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let out = out.unwrap_or_else(|| Path::new("pgweir-results").join(matches.subcommand_name().unwrap_or_default()));
+    // The runtime is dropped before this returns, and with it every task and what the task owns.
+    let ended = Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(until_signalled(command, &out)));
+    ended.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(COULD_NOT_RUN)
+    })
+}
+
+/// A signal drops the command's future, so all clean-up belongs in `Drop`.
+async fn until_signalled(command: Command, out: &Path) -> Result<ExitCode> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        _ = hangup.recv() => {}
+        ended = command.run(out) => return ended,
+    }
+    Ok(ExitCode::from(INTERRUPTED))
+}
+
+async fn measure(measurement: Measurement, out: &Path) -> Result<ExitCode> {
+    // Find out now, and not after minutes of measuring.
+    let unwritable = || format!("cannot write the results to {}", out.display());
+    fs::create_dir_all(out).and_then(|()| tempfile::tempfile_in(out)).with_context(unwritable)?;
+
+    let report = measurement.run().await?;
+    say(report.to_terminal());
+    report.write_to(out).with_context(unwritable)?;
+    say(format!("Report: {}", out.join("report.html").display()));
+    Ok(if report.verdict() == Verdict::Fail { ExitCode::from(CHECK_FAILED) } else { ExitCode::SUCCESS })
+}
