@@ -1,0 +1,126 @@
+//! Where to connect and how, read as libpq reads it: the connection string, then the service file, then the
+//! environment, then the defaults.
+//!
+//! No error and no `Debug` output holds a password or a piece of one. Since a mistyped string can put a password
+//! anywhere, errors name keys and never quote values.
+
+mod choices;
+mod error;
+mod hosts;
+mod keys;
+mod options;
+mod passfile;
+mod service;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod uri;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use choices::{AllowedAuth, AuthMethod, ChannelBinding, SslMode, Target};
+pub use error::ConfigError;
+pub(crate) use hosts::{Address, Host};
+use keys::Key;
+use options::Options;
+#[cfg(feature = "tls")]
+pub(crate) use transport::{Roots, TlsFile, TlsVersion};
+pub(crate) use transport::{TcpSettings, TlsSettings};
+
+/// The `PG*` variables and `HOME`. Without `HOME`, no file is read unless it is named.
+pub(crate) type Environment = HashMap<String, String>;
+
+/// A password, which `Debug` does not show.
+#[derive(Clone)]
+pub(crate) struct Secret(Vec<u8>);
+
+impl Secret {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Secret {
+        Secret(text.into_bytes())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    /// Never empty.
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) shuffle_hosts: bool,
+    pub(crate) user: String,
+    pub(crate) database: String,
+    pub(crate) application_name: Option<String>,
+    pub(crate) options: Option<String>,
+    /// The limit for each address.
+    pub(crate) connect_timeout: Option<Duration>,
+    pub(crate) tcp: TcpSettings,
+    pub(crate) tls: TlsSettings,
+    pub(crate) channel_binding: ChannelBinding,
+    pub(crate) allowed_auth: AllowedAuth,
+    pub(crate) target: Target,
+    password: Option<Secret>,
+    passfile: Option<PathBuf>,
+}
+
+impl Config {
+    /// Reads a URI or `key=value` pairs. The only file that it opens is the service file, if a service is named.
+    pub(crate) fn parse(text: &str, environment: &Environment) -> Result<Config, ConfigError> {
+        let mut options = syntax::parse(text)?;
+        service::apply(&mut options, environment)?;
+        options.fill_from(environment)?;
+        options.refuse_unsupported()?;
+
+        let home = home(environment);
+        let owned = |key| options.text(key).map(str::to_owned);
+        let user = owned(Key::User).or_else(|| whoami::username().ok()).ok_or(ConfigError::NoUser)?;
+        Ok(Config {
+            hosts: hosts::list(&options)?,
+            shuffle_hosts: options.choice(Key::LoadBalanceHosts, &[("disable", false), ("random", true)])?
+                == Some(true),
+            database: owned(Key::Dbname).unwrap_or_else(|| user.clone()),
+            user,
+            application_name: owned(Key::ApplicationName).or_else(|| owned(Key::FallbackApplicationName)),
+            options: owned(Key::Options),
+            connect_timeout: options.count(Key::ConnectTimeout)?.filter(|&n| n > 0).map(transport::seconds),
+            tcp: TcpSettings::read(&options)?,
+            tls: TlsSettings::read(&options, home.as_deref())?,
+            channel_binding: options.choice(Key::ChannelBinding, ChannelBinding::WORDS)?.unwrap_or_default(),
+            allowed_auth: options.text(Key::RequireAuth).map_or(Ok(AllowedAuth::ANY), AllowedAuth::parse)?,
+            target: options.choice(Key::TargetSessionAttrs, Target::WORDS)?.unwrap_or_default(),
+            password: owned(Key::Password).map(Secret::from),
+            passfile: owned(Key::Passfile).map(PathBuf::from).or_else(|| Some(home?.join(".pgpass"))),
+        })
+    }
+
+    /// The password that was given, or else the password file's. The file is read each time, so that a rotated
+    /// password is picked up, and so this blocks.
+    pub(crate) fn password_for(&self, host: &Host) -> Option<Secret> {
+        self.password.clone().or_else(|| {
+            let wanted = [&host.name_in_passfile(), &host.port.to_string(), &self.database, &self.user];
+            passfile::look_up(self.passfile.as_deref()?, wanted.map(String::as_str))
+        })
+    }
+}
+
+/// A variable's value. Deployment templates often leave unused ones empty, so empty counts as unset.
+fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
+    environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
+}
+
+fn home(environment: &Environment) -> Option<PathBuf> {
+    variable(environment, "HOME").map(PathBuf::from)
+}

@@ -1,0 +1,60 @@
+//! The password file: lines of `host:port:database:user:password`, of which the first that matches is used.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::Secret;
+
+/// `wanted` is the host, port, database and user.
+pub(super) fn look_up(path: &Path, wanted: [&str; 4]) -> Option<Secret> {
+    match read_private(path) {
+        Ok(contents) => search(&contents, wanted),
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) => {
+            tracing::warn!(target: "pgweir", path = %path.display(), %error, "the password file is ignored");
+            None
+        }
+    }
+}
+
+fn read_private(path: &Path) -> io::Result<Vec<u8>> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::mode(&metadata) & 0o077 != 0 {
+        return Err(io::Error::other("its group or others have access; it needs `chmod 600`"));
+    }
+    fs::read(path)
+}
+
+fn search(contents: &[u8], wanted: [&str; 4]) -> Option<Secret> {
+    let contents = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
+    let lines = contents.split(|&byte| byte == b'\n' || byte == b'\r').filter(|line| !line.starts_with(b"#"));
+    let password = lines.into_iter().find_map(|mut line| {
+        for wanted in wanted {
+            let is_wildcard = line.starts_with(b"*:");
+            let (field, rest) = take_field(line);
+            line = rest.filter(|_| is_wildcard || field == wanted.as_bytes())?;
+        }
+        Some(take_field(line).0)
+    })?;
+    (!password.is_empty()).then_some(Secret(password))
+}
+
+/// The field without its backslash escapes, and what follows its colon, if it has one.
+fn take_field(mut line: &[u8]) -> (Vec<u8>, Option<&[u8]>) {
+    let mut field = Vec::new();
+    loop {
+        match line {
+            [] => return (field, None),
+            [b':', rest @ ..] => return (field, Some(rest)),
+            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => {
+                field.push(*byte);
+                line = rest;
+            }
+        }
+    }
+}

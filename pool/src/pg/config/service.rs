@@ -1,0 +1,51 @@
+//! The service file, which gives a name to a group of settings.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::keys::Key;
+use super::options::Options;
+use super::syntax::{key_named, missing_equals};
+use super::{ConfigError, Environment, home, variable};
+
+/// Fills in what the connection string left out, if it or the environment names a service.
+pub(super) fn apply(options: &mut Options, environment: &Environment) -> Result<(), ConfigError> {
+    let Some(service) = options.text(Key::Service).or(variable(environment, "PGSERVICE")).map(str::to_owned) else {
+        return Ok(());
+    };
+    let named = variable(environment, "PGSERVICEFILE").map(PathBuf::from);
+    let personal = named.clone().or_else(|| Some(home(environment)?.join(".pg_service.conf")));
+    let system = variable(environment, "PGSYSCONFDIR").map(|folder| Path::new(folder).join("pg_service.conf"));
+
+    for path in personal.into_iter().chain(system) {
+        let bytes = match fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == ErrorKind::NotFound && named.as_ref() != Some(&path) => continue,
+            Err(error) => return Err(ConfigError::UnreadableServiceFile { path, cause: error.kind() }),
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        if !lines.any(|(_, line)| line.starts_with(&format!("[{service}]"))) {
+            continue;
+        }
+        for (line, text) in lines.take_while(|(_, line)| !line.starts_with('[')) {
+            let in_file = |cause| ConfigError::InServiceFile { path: path.clone(), line, cause: Box::new(cause) };
+            apply_line(options, text).map_err(in_file)?;
+        }
+        return Ok(());
+    }
+    Err(ConfigError::UnknownService(service))
+}
+
+fn apply_line(options: &mut Options, line: &str) -> Result<(), ConfigError> {
+    if line.is_empty() || line.starts_with('#') {
+        return Ok(());
+    }
+    let (name, value) = line.split_once('=').ok_or_else(|| missing_equals(None))?;
+    match key_named(name.trim_end(), None)? {
+        Key::Service => Err(ConfigError::Unsupported { setting: "service", feature: "one service inside another" }),
+        // libpq has no space around the =. Someone who put one before it did not mean the one after it either.
+        key => options.fill(key, if name.ends_with(' ') { value.trim_start() } else { value }, key.name()),
+    }
+}

@@ -1,0 +1,127 @@
+//! The settings for the layers beneath the protocol: TCP and TLS.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use socket2::TcpKeepalive;
+
+use super::keys::Key;
+use super::options::Options;
+use super::{ConfigError, SslMode};
+
+// libpq leaves these to the system, which takes over two hours to notice a vanished server. Ours take a minute.
+const KEEPALIVE_IDLE_SECONDS: u32 = 30;
+const KEEPALIVE_INTERVAL_SECONDS: u32 = 10;
+const KEEPALIVE_COUNT: u32 = 3;
+const USER_TIMEOUT_MILLIS: u32 = 60_000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct TcpSettings {
+    pub(crate) keepalive: Option<TcpKeepalive>,
+    pub(crate) user_timeout: Option<Duration>,
+}
+
+impl TcpSettings {
+    pub(super) fn read(options: &Options) -> Result<TcpSettings, ConfigError> {
+        // Zero asks for the system's value.
+        let chosen = |key, default| Ok(Some(options.count(key)?.unwrap_or(default)).filter(|&n| n > 0));
+        let mut keepalive = TcpKeepalive::new();
+        if let Some(idle) = chosen(Key::KeepalivesIdle, KEEPALIVE_IDLE_SECONDS)? {
+            keepalive = keepalive.with_time(seconds(idle));
+        }
+        if let Some(interval) = chosen(Key::KeepalivesInterval, KEEPALIVE_INTERVAL_SECONDS)? {
+            keepalive = keepalive.with_interval(seconds(interval));
+        }
+        if let Some(count) = chosen(Key::KeepalivesCount, KEEPALIVE_COUNT)? {
+            keepalive = keepalive.with_retries(count);
+        }
+        let user_timeout = chosen(Key::TcpUserTimeout, USER_TIMEOUT_MILLIS)?;
+        Ok(TcpSettings {
+            keepalive: chosen(Key::Keepalives, 1)?.map(|_| keepalive),
+            user_timeout: user_timeout.map(|millis| Duration::from_millis(millis.into())),
+        })
+    }
+}
+
+pub(super) fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+/// Only paths are kept. The files are read at each connect, so that renewed certificates are picked up.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "tls"), allow(dead_code))]
+pub(crate) struct TlsSettings {
+    pub(crate) mode: SslMode,
+    pub(crate) roots: Option<Roots>,
+    pub(crate) certificate: Option<TlsFile>,
+    pub(crate) key: Option<TlsFile>,
+    /// Where libpq would find a revocation list without being told.
+    pub(crate) default_revocations: Option<PathBuf>,
+    pub(crate) sends_server_name: bool,
+    pub(crate) versions: std::ops::RangeInclusive<TlsVersion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Roots {
+    System,
+    File(TlsFile),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TlsFile {
+    pub(crate) path: PathBuf,
+    /// A default file is usually absent. One that someone named is expected to be there.
+    pub(crate) is_named: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TlsVersion {
+    Obsolete,
+    V1_2,
+    V1_3,
+}
+
+const TLS_VERSIONS: &[(&str, TlsVersion)] = &[
+    ("TLSv1", TlsVersion::Obsolete),
+    ("TLSv1.1", TlsVersion::Obsolete),
+    ("TLSv1.2", TlsVersion::V1_2),
+    ("TLSv1.3", TlsVersion::V1_3),
+];
+
+impl TlsSettings {
+    pub(super) fn read(options: &Options, home: Option<&Path>) -> Result<TlsSettings, ConfigError> {
+        let in_home = |name| Some(home?.join(".postgresql").join(name));
+        let file = |key, default| match options.text(key) {
+            Some(path) => Some(TlsFile { path: path.into(), is_named: true }),
+            None => in_home(default).map(|path| TlsFile { path, is_named: false }),
+        };
+
+        let system_roots = options.text(Key::Sslrootcert) == Some("system");
+        let default_mode = if system_roots { SslMode::VerifyFull } else { SslMode::Prefer };
+        let mode = options.choice(Key::Sslmode, SslMode::WORDS)?.unwrap_or(default_mode);
+        if system_roots && mode != SslMode::VerifyFull {
+            return Err(ConfigError::WeakModeForSystemRoots);
+        }
+        if mode >= SslMode::Require && !cfg!(feature = "tls") {
+            return Err(ConfigError::TlsNotBuilt);
+        }
+
+        let oldest = options.choice(Key::SslMinProtocolVersion, TLS_VERSIONS)?.unwrap_or(TlsVersion::V1_2);
+        let newest = options.choice(Key::SslMaxProtocolVersion, TLS_VERSIONS)?.unwrap_or(TlsVersion::V1_3);
+        if newest < oldest.max(TlsVersion::V1_2) {
+            return Err(options.invalid(Key::SslMaxProtocolVersion, "at least TLSv1.2, and not below the minimum"));
+        }
+
+        let offers_certificate =
+            !options.text(Key::Sslcertmode).is_some_and(|mode| mode.eq_ignore_ascii_case("disable"));
+        Ok(TlsSettings {
+            mode,
+            roots: if system_roots { Some(Roots::System) } else { file(Key::Sslrootcert, "root.crt").map(Roots::File) },
+            certificate: file(Key::Sslcert, "postgresql.crt").filter(|_| offers_certificate),
+            key: file(Key::Sslkey, "postgresql.key"),
+            default_revocations: in_home("root.crl"),
+            sends_server_name: options.count(Key::Sslsni)? != Some(0),
+            versions: oldest..=newest,
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! TLS on rustls, with libpq's rules for what is trusted.
+//!
+//! The server's chain is checked whenever there are roots to check it against, in any `sslmode`. `verify-ca` insists
+//! that there are some, and `verify-full` checks the host name as well.
+
+mod binding;
+mod chain;
+mod error;
+mod files;
+mod name;
+mod verifier;
+
+use std::sync::Arc;
+
+use rustls::ClientConfig;
+use rustls::client::Resumption;
+use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
+use rustls::version::{TLS12, TLS13};
+use tokio_rustls::TlsConnector;
+
+pub(crate) use binding::server_end_point;
+pub use error::TlsError;
+use verifier::Verifier;
+
+use super::config::{SslMode, TlsSettings, TlsVersion};
+
+/// The TLS settings, with their files read.
+#[derive(Clone, Debug)]
+pub(crate) struct Tls {
+    config: Arc<ClientConfig>,
+}
+
+impl Tls {
+    /// Reads the certificate files, and so blocks.
+    pub(crate) fn load(settings: &TlsSettings) -> Result<Tls, TlsError> {
+        // ring has no post-quantum key exchange, for which rustls deprecates it. It builds in seconds and anywhere.
+        #[allow(deprecated)]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = Verifier {
+            trusted: files::roots(settings)?,
+            checks_name: settings.mode == SslMode::VerifyFull,
+            algorithms: provider.signature_verification_algorithms,
+        };
+        let identity = files::identity(settings, &provider)?;
+        let versions: Vec<_> = [(TlsVersion::V1_3, &TLS13), (TlsVersion::V1_2, &TLS12)]
+            .into_iter()
+            .filter_map(|(version, protocol)| settings.versions.contains(&version).then_some(protocol))
+            .collect();
+
+        // "Dangerous" is rustls's word for any verifier but its own, which knows only the web's rules.
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&versions)
+            .map_err(|cause| TlsError::Setup(cause.into()))?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match identity {
+            Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
+            None => builder.with_no_client_auth(),
+        };
+        config.enable_sni = settings.sends_server_name;
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        // PostgreSQL never resumes a session.
+        config.resumption = Resumption::disabled();
+        Ok(Tls { config: Arc::new(config) })
+    }
+
+    /// What a handshake with this host needs.
+    pub(crate) fn client(&self, host_name: &str) -> Result<(TlsConnector, ServerName<'static>), TlsError> {
+        // An IPv6 address may carry a zone, which means nothing to the server.
+        let without_zone = host_name.split('%').next().unwrap_or(host_name);
+        let name = ServerName::try_from(without_zone).map_err(|_| TlsError::HostName(host_name.to_owned()))?;
+        Ok((TlsConnector::from(self.config.clone()), name.to_owned()))
+    }
+}
