@@ -12,6 +12,7 @@ use tokio::task::coop;
 use super::connector::Connector;
 use super::holder::{Borrower, Site};
 use super::lease::Lease;
+use super::metrics::Outcome;
 use super::queue::Ticket;
 use super::shared::Shared;
 use super::state::{Answer, Refusal};
@@ -37,6 +38,18 @@ impl<C: Connector> Shared<C> {
 }
 
 impl<C: Connector> Acquire<'_, C> {
+    /// Ends the wait of a caller whose work someone else's lease will do. It counts as served.
+    pub fn withdraw(mut self) {
+        self.leave(Outcome::Acquired);
+    }
+
+    #[inline]
+    fn leave(&mut self, outcome: Outcome) {
+        if let Some(ticket) = self.ticket.take() {
+            self.shared.update_now(|state, now, effects| state.cancel(ticket, outcome, now, effects));
+        }
+    }
+
     /// Trying and joining the queue share one hold of the lock. With two, a release in between
     /// would find nobody waiting, and the caller would then wait beside an idle connection.
     #[inline]
@@ -91,8 +104,6 @@ impl<C: Connector> Future for Acquire<'_, C> {
 impl<C: Connector> Drop for Acquire<'_, C> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            self.shared.update_now(|state, now, effects| state.cancel(ticket, now, effects));
-        }
+        self.leave(Outcome::Cancelled);
     }
 }

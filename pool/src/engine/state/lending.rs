@@ -88,9 +88,9 @@ impl<C: Connector> State<C> {
     }
 
     /// A waiter's future has been dropped.
-    pub fn cancel(&mut self, ticket: Ticket, now: Moment, effects: &mut Effects<C>) {
+    pub fn cancel(&mut self, ticket: Ticket, outcome: Outcome, now: Moment, effects: &mut Effects<C>) {
         let (waiter, answer) = self.queue.leave(ticket);
-        self.recorder.wait_ended(Outcome::Cancelled, now - waiter.since, now);
+        self.recorder.wait_ended(outcome, now - waiter.since, now);
         match answer {
             // It was served but never ran again. Nobody else knows of this connection, so unless
             // it is passed on here the next waiter sleeps beside a free slot.

@@ -1,0 +1,81 @@
+//! Compares the pool's settings with the server's, once the first connection has shown them.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::engine::settings::Settings;
+use crate::pg::connect::survey::Survey;
+use crate::platform::Mutex;
+use crate::time::Span;
+
+/// A setting of the pool's that does not suit the server. `Display` says what to change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Advice {
+    /// The server ends idle sessions before `max_lifetime`, `idle_timeout` or `keepalive` comes round.
+    ServerEndsIdleSessions {
+        /// The server's limit.
+        idle_session_timeout: Duration,
+    },
+    /// This one pool may take more than half of the connections that it is allowed.
+    PoolIsLarge {
+        /// The pool's size.
+        max_size: usize,
+        /// The lowest of the server's, the database's and the role's limits.
+        connection_limit: usize,
+    },
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ServerEndsIdleSessions { idle_session_timeout } => write!(
+                formatter,
+                "the server ends sessions that are idle for {idle_session_timeout:?} (idle_session_timeout), before \
+                 the pool would retire or ping them; set max_lifetime or keepalive below that"
+            ),
+            Self::PoolIsLarge { max_size, connection_limit } if max_size > connection_limit => write!(
+                formatter,
+                "max_size is {max_size}, but the server allows this role only {connection_limit} connections; \
+                 lower max_size"
+            ),
+            Self::PoolIsLarge { max_size, connection_limit } => write!(
+                formatter,
+                "max_size is {max_size} of the {connection_limit} connections that the server allows this role, so a \
+                 second instance, as in a rolling deploy, would not fit"
+            ),
+        }
+    }
+}
+
+pub(crate) struct Adviser {
+    settings: Settings,
+    survey: Mutex<Option<Survey>>,
+}
+
+impl Adviser {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, survey: Mutex::new(None) }
+    }
+
+    /// Logs the advice for the first connection, and remembers the latest server's limits.
+    pub fn consider(&self, survey: &Survey) {
+        let first = self.survey.lock().replace(survey.clone()).is_none();
+        if first {
+            for advice in self.advice(self.settings.max_size) {
+                tracing::warn!(target: "pgweir", pool = &*self.settings.name, "{advice}");
+            }
+        }
+    }
+
+    pub fn advice(&self, max_size: usize) -> Vec<Advice> {
+        // Behind a proxy, the server's limits apply to the proxy's connections and not to ours.
+        let Some(survey) = self.survey.lock().clone().filter(|survey| !survey.behind_proxy) else { return Vec::new() };
+        let Settings { max_lifetime, keepalive, idle_timeout, min_idle, .. } = self.settings;
+        let longest_silence = max_lifetime.min(keepalive).min(if min_idle == 0 { idle_timeout } else { Span::FOREVER });
+        let idle = survey.idle_session_timeout.filter(|limit| longest_silence >= Span::from(*limit));
+        let limit = survey.connection_limit.filter(|limit| max_size > limit / 2);
+        let idle = idle.map(|idle_session_timeout| Advice::ServerEndsIdleSessions { idle_session_timeout });
+        idle.into_iter().chain(limit.map(|connection_limit| Advice::PoolIsLarge { max_size, connection_limit })).collect()
+    }
+}

@@ -1,0 +1,290 @@
+//! The pool's settings. One that contradicts another is an error, and is never quietly changed.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use crate::advice::Adviser;
+use crate::connector::PgConnector;
+use crate::engine::settings::{Settings, Validation};
+use crate::error::{BoxError, Error};
+use crate::pg::Connection;
+use crate::pg::config::{Config, Environment};
+use crate::pg::connect::Dialer;
+use crate::pg::monitor::Monitor;
+use crate::pg::options::{Options, PreparedStatements};
+use crate::platform::Clock;
+use crate::pool::Pool;
+use crate::time::Span;
+
+/// These are sent at start-up too, but are not settings, or are not the caller's to choose.
+const RESERVED: [&str; 5] = ["user", "database", "options", "replication", "client_encoding"];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadSetting {
+    #[error("{0} must be more than zero")]
+    Zero(&'static str),
+    #[error("{0} must be more than zero; None switches it off")]
+    ZeroForOff(&'static str),
+    #[error("min_idle ({min_idle}) is more than max_size ({max_size})")]
+    MinAboveMax { min_idle: usize, max_size: usize },
+    #[error("keepalive ({keepalive:?}) would never come round, since max_lifetime is {max_lifetime:?}")]
+    KeepaliveTooLate { keepalive: Duration, max_lifetime: Duration },
+    #[error("{0:?} cannot be given as a session setting")]
+    Reserved(String),
+    #[error("the value of the session setting {0:?} contains a NUL character")]
+    Nul(String),
+}
+
+/// The settings of a [`Pool`], from [`Pool::builder`].
+///
+/// A limit that can be off takes a `Duration` or `None`.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    connection_string: String,
+    environment: Option<Environment>,
+    settings: Settings,
+    options: Options,
+    /// A default that another setting makes idle is no contradiction, so choices are kept apart.
+    chosen_keepalive: Option<Duration>,
+    chosen_lifetime: Option<Duration>,
+}
+
+impl Builder {
+    pub(crate) fn new(connection_string: String) -> Self {
+        let (settings, options) = Default::default();
+        Self { connection_string, environment: None, settings, options, chosen_keepalive: None, chosen_lifetime: None }
+    }
+
+    /// The pool's name in logs and metrics. The default is `default`.
+    pub fn name(mut self, name: &str) -> Self {
+        self.settings.name = name.into();
+        self
+    }
+
+    /// The most connections, counting those that are opening and closing. The default is 10.
+    pub fn max_size(mut self, max_size: usize) -> Self {
+        self.settings.max_size = max_size;
+        self
+    }
+
+    /// The number of connections that stay open when there is no work. The default is 0.
+    pub fn min_idle(mut self, min_idle: usize) -> Self {
+        self.settings.min_idle = min_idle;
+        self
+    }
+
+    /// One deadline over waiting, connecting and validating. The default is 5 s.
+    pub fn acquire_timeout(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.settings.acquire_timeout = limit.into().into();
+        self
+    }
+
+    /// The most callers that may wait. The next is refused at once. The default is 10,000.
+    ///
+    /// A caller for whom the pool has room may always wait for a connect, so 0 means "never queue".
+    pub fn max_waiters(mut self, max_waiters: usize) -> Self {
+        self.settings.max_waiters = max_waiters;
+        self
+    }
+
+    /// The age at which a connection is retired, less a random tenth at most. A lease is never cut
+    /// short. The default is 30 min.
+    pub fn max_lifetime(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.chosen_lifetime = limit.into();
+        self.settings.max_lifetime = self.chosen_lifetime.into();
+        self
+    }
+
+    /// How long a connection above `min_idle` may go unused. The default is 10 min.
+    pub fn idle_timeout(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.settings.idle_timeout = limit.into().into();
+        self
+    }
+
+    /// How often an idle connection is pinged. That does not count as a use. The default is 2 min.
+    pub fn keepalive(mut self, interval: impl Into<Option<Duration>>) -> Self {
+        self.chosen_keepalive = interval.into();
+        self.settings.keepalive = self.chosen_keepalive.into();
+        self
+    }
+
+    /// How a connection is checked before it is lent.
+    pub fn validation(mut self, validation: Validation) -> Self {
+        self.settings.trusted_for = validation.trusted_for();
+        self.options.reopen = validation != Validation::Off;
+        self
+    }
+
+    /// How long a lease may run no SQL before its line is logged as a possible leak. The default is 10 s.
+    pub fn leak_threshold(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.settings.leak_threshold = limit.into().into();
+        self
+    }
+
+    /// How long a lease may run no SQL before the pool ends its connection and opens another. Its
+    /// transaction is rolled back, and its calls fail from then on. The default is off.
+    pub fn reclaim_after(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.settings.reclaim_after = limit.into().into();
+        self
+    }
+
+    /// Whether a borrower's settings, role, advisory locks, temporary tables, cursors and `LISTEN`s
+    /// are removed before the next. Transactions are rolled back either way. The default is true.
+    pub fn reset_session(mut self, reset: bool) -> Self {
+        self.options.reset_session = reset;
+        self
+    }
+
+    /// The limit on TCP, TLS, the login and the hook, for each address that is tried. The default
+    /// is the connection string's, or else 10 s.
+    pub fn connect_timeout(mut self, limit: Duration) -> Self {
+        self.options.connect_timeout = Some(limit);
+        self
+    }
+
+    /// How long a statement may take before it is cancelled on the server. The default is off.
+    pub fn query_timeout(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.options.query_timeout = limit.into();
+        self
+    }
+
+    /// How many statements each connection keeps prepared. The default is 256.
+    pub fn statement_cache(mut self, capacity: usize) -> Self {
+        self.options.statement_cache = capacity;
+        self
+    }
+
+    /// Whether statements stay prepared on the server. The default suits PgBouncer too.
+    pub fn prepared_statements(mut self, choice: PreparedStatements) -> Self {
+        self.options.prepared_statements = choice;
+        self
+    }
+
+    /// A session setting, such as `search_path`, that every borrower starts with. It costs nothing,
+    /// because a reset returns to it.
+    pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.settings.push((name.into(), value.into()));
+        self
+    }
+
+    /// Asks for the password at each connect, for credentials that rotate.
+    pub fn password<F, E>(mut self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.options.password = Some(Arc::new(move || {
+            let password = source();
+            Box::pin(async { password.await.map_err(Into::into) })
+        }));
+        self
+    }
+
+    /// Sets each new session up. A reset wipes what it did, so it also runs after each reset, in
+    /// the background. Prefer [`setting`](Self::setting) where that will do.
+    ///
+    /// ```
+    /// # let builder = pgweir::Pool::builder("");
+    /// builder.after_connect(|connection| Box::pin(connection.batch_execute("set role reporting")))
+    /// # ;
+    /// ```
+    pub fn after_connect(
+        mut self,
+        hook: impl for<'c> Fn(&'c mut Connection) -> BoxFuture<'c, Result<(), Error>> + Send + Sync + 'static,
+    ) -> Self {
+        self.options.after_connect = Some(Arc::new(hook));
+        self
+    }
+
+    /// Reads `PGHOST` and its kin, and `HOME`, from these and not from the process's environment.
+    pub fn environment(mut self, variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        self.environment = Some(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect());
+        self
+    }
+
+    /// Uses the connection string alone: no variables, and no files from the home folder.
+    pub fn ignore_environment(mut self) -> Self {
+        self.environment = Some(Environment::new());
+        self
+    }
+
+    /// Checks the settings and makes the pool. It does not wait for the network: see [`Pool::ready`].
+    pub fn build(self) -> Result<Pool, Error> {
+        let (dialer, settings) = self.finish()?;
+        Ok(Pool::new(PgConnector { dialer, clock: Clock::start(), adviser: Adviser::new(settings.clone()) }, settings))
+    }
+
+    /// Opens one connection with these settings and no pool.
+    ///
+    /// # Cancel safety
+    /// Dropping this abandons the attempt.
+    pub async fn connect(self) -> Result<Connection, Error> {
+        self.finish()?.0.connect(Monitor::new(Clock::start())).await
+    }
+
+    fn finish(self) -> Result<(Arc<Dialer>, Settings), Error> {
+        self.check()?;
+        let environment = self.environment.unwrap_or_else(|| {
+            let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+                Some((name.into_string().ok()?, value.into_string().ok()?))
+            };
+            std::env::vars_os().filter_map(text).collect()
+        });
+        Ok((Dialer::new(Config::parse(&self.connection_string, &environment)?, self.options), self.settings))
+    }
+
+    fn check(&self) -> Result<(), BadSetting> {
+        let Self { settings, options, .. } = self;
+        check_size(settings.max_size, settings.min_idle)?;
+        if options.connect_timeout == Some(Duration::ZERO) {
+            return Err(BadSetting::Zero("connect_timeout"));
+        }
+        let limits = [
+            ("acquire_timeout", settings.acquire_timeout),
+            ("max_lifetime", settings.max_lifetime),
+            ("idle_timeout", settings.idle_timeout),
+            ("keepalive", settings.keepalive),
+            ("leak_threshold", settings.leak_threshold),
+            ("reclaim_after", settings.reclaim_after),
+            ("query_timeout", options.query_timeout.into()),
+        ];
+        if let Some((name, _)) = limits.iter().find(|(_, limit)| *limit == Span::ZERO) {
+            return Err(BadSetting::ZeroForOff(name));
+        }
+        if let (Some(keepalive), Some(max_lifetime)) = (self.chosen_keepalive, self.chosen_lifetime)
+            && keepalive >= max_lifetime
+        {
+            return Err(BadSetting::KeepaliveTooLate { keepalive, max_lifetime });
+        }
+        options.settings.iter().try_for_each(|(name, value)| {
+            let reserved = RESERVED.iter().any(|reserved| name.eq_ignore_ascii_case(reserved));
+            if reserved || name.is_empty() || name.contains('\0') || name.starts_with("_pq_.") {
+                Err(BadSetting::Reserved(name.clone()))
+            } else if value.contains('\0') {
+                Err(BadSetting::Nul(name.clone()))
+            } else {
+                Ok(())
+            }
+        })
+    }
+}
+
+pub(crate) fn check_size(max_size: usize, min_idle: usize) -> Result<(), BadSetting> {
+    match max_size {
+        0 => Err(BadSetting::Zero("max_size")),
+        _ if min_idle > max_size => Err(BadSetting::MinAboveMax { min_idle, max_size }),
+        _ => Ok(()),
+    }
+}
+
+/// Leaves out the connection string, which may hold a password.
+impl fmt::Debug for Builder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { name, max_size, .. } = &self.settings;
+        formatter.debug_struct("Builder").field("name", name).field("max_size", max_size).finish_non_exhaustive()
+    }
+}

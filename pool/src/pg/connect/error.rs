@@ -1,0 +1,135 @@
+//! Why a connect failed, at each place that was tried, and whether trying again could help.
+
+use std::fmt;
+use std::io;
+use std::time::Duration;
+
+use crate::error::{BoxError, Error, ErrorKind};
+use crate::pg::config::{AuthMethod, Target};
+use crate::pg::db_error::DbError;
+use crate::pg::loss::Loss;
+use crate::pg::wire::frame::Violation;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("cannot look up the host name: {0}")]
+    Resolve(io::Error),
+    #[error(transparent)]
+    Io(io::Error),
+    #[error("the server closed the connection during login")]
+    HungUp,
+    #[error("no answer within connect_timeout ({0:?})")]
+    TimedOut(Duration),
+    #[error("this does not look like a PostgreSQL server: it sent {0}")]
+    NotPostgres(#[from] Violation),
+    #[error(transparent)]
+    Refused(DbError),
+    #[cfg(feature = "tls")]
+    #[error("the server does not support TLS, and sslmode requires it")]
+    TlsDeclined,
+    /// Its text is not shown, since nothing yet proves who wrote it.
+    #[cfg(feature = "tls")]
+    #[error("the server answered the request for TLS with an error")]
+    TlsRequestFailed,
+    #[cfg(feature = "tls")]
+    #[error(transparent)]
+    TlsSetup(#[from] crate::pg::tls::TlsError),
+    #[cfg(feature = "tls")]
+    #[error("TLS failed: {0}")]
+    Tls(rustls::Error),
+    #[error("the server asks for a password, and none is given in the connection string, PGPASSWORD or .pgpass")]
+    NoPassword,
+    #[error("the password contains a NUL character")]
+    NulInPassword,
+    #[error("the password callback failed: {0}")]
+    PasswordCallback(BoxError),
+    #[error("the server asks for {0} authentication, which is not supported")]
+    UnsupportedAuth(&'static str),
+    #[error("the server uses the authentication method \"{0}\", which require_auth does not allow")]
+    AuthNotAllowed(AuthMethod),
+    #[error("channel_binding=require, but the server does not offer SCRAM with channel binding over TLS")]
+    NoChannelBinding,
+    #[error("the server failed SCRAM authentication: {0}")]
+    Scram(io::Error),
+    #[error("the server skipped the step of SCRAM in which it proves that it knows the password")]
+    ScramUnfinished,
+    #[error("the server is not what target_session_attrs={0} asks for")]
+    WrongRole(Target),
+    #[error(transparent)]
+    Unusable(Loss),
+    #[error(transparent)]
+    FirstQuery(Error),
+    #[error("the after_connect hook failed: {0}")]
+    Hook(Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+            return Self::Tls(tls.clone());
+        }
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::HungUp } else { Self::Io(error) }
+    }
+}
+
+impl Failure {
+    /// Whether someone has to change something before a connect can succeed.
+    pub fn is_permanent(&self) -> bool {
+        /// Login, database, privilege and setting. Too many clients, or starting up, will pass.
+        const CLASSES: [&str; 6] = ["28", "3D", "42", "22", "0A", "55P02"];
+        /// PgBouncer gives one code to all its errors, and does not translate them.
+        const FROM_PGBOUNCER: [&str; 4] = ["authentication failed", "unsupported startup", "no such ", "SSL required"];
+        match self {
+            Self::Refused(error) if error.code() == "08P01" => {
+                FROM_PGBOUNCER.iter().any(|words| error.message().contains(words))
+            }
+            Self::Refused(error) => error.is_in_class(&CLASSES),
+            Self::Hook(error) => match error.kind() {
+                ErrorKind::Server => error.as_db_error().is_some_and(|error| error.is_in_class(&CLASSES)),
+                kind => matches!(kind, ErrorKind::Usage | ErrorKind::Conversion | ErrorKind::RowCount),
+            },
+            Self::Resolve(_) | Self::Io(_) | Self::HungUp | Self::TimedOut(_) => false,
+            Self::PasswordCallback(_) | Self::WrongRole(_) | Self::FirstQuery(_) => false,
+            #[cfg(feature = "tls")]
+            Self::TlsRequestFailed => false,
+            _ => true,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ConnectError {
+    attempts: Vec<(String, Failure)>,
+    pub permanent: bool,
+}
+
+impl ConnectError {
+    pub fn single(place: &impl fmt::Display, failure: Failure) -> Self {
+        Self { permanent: failure.is_permanent(), attempts: vec![(place.to_string(), failure)] }
+    }
+
+    pub fn push(&mut self, place: String, failure: Failure) {
+        self.attempts.push((place, failure));
+    }
+
+    pub fn db_error(&self) -> Option<&DbError> {
+        self.attempts.iter().find_map(|(_, failure)| match failure {
+            Failure::Refused(error) => Some(error),
+            Failure::Hook(error) | Failure::FirstQuery(error) => error.as_db_error(),
+            _ => None,
+        })
+    }
+}
+
+impl fmt::Display for ConnectError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (place, failure)) in self.attempts.iter().enumerate() {
+            let lead = if index == 0 { "cannot connect to" } else { "; nor to" };
+            write!(formatter, "{lead} {place}: {failure}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for ConnectError {}

@@ -1,0 +1,198 @@
+//! The pool's metrics for Prometheus, under OpenTelemetry's `db.client.connection.*` names.
+//!
+//! Serve [`render`] with [`CONTENT_TYPE`], or add a [`Collector`] to a registry that you already have:
+//!
+//! ```
+//! # fn run(pool: pgweir::Pool) -> prometheus::Result<()> {
+//! prometheus::register(Box::new(pgweir::prometheus::Collector::new([pool])))
+//! # }
+//! ```
+//!
+//! OpenTelemetry may still change these names, so they are all in this file. What it has no name for
+//! starts with `pgweir_`.
+
+use std::time::Duration;
+
+use prometheus::TextEncoder;
+use prometheus::core::Desc;
+use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
+
+use crate::{Cause, Pool, RetireReason, Timings};
+
+/// The `Content-Type` of what [`render`] returns.
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const POOL_NAME: &str = "db_client_connection_pool_name";
+const BUCKETS: [f64; 16] =
+    [0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+const CAUSES: [Cause; 7] = [
+    Cause::Healthy,
+    Cause::Overload,
+    Cause::HeldAcrossWork,
+    Cause::Leak,
+    Cause::NestedAcquire,
+    Cause::Unreachable,
+    Cause::Unknown,
+];
+
+/// One pool's metrics in Prometheus's text format.
+pub fn render(pool: &Pool) -> String {
+    let mut families = Families::default();
+    families.add_pool(pool);
+    TextEncoder::new().encode_to_string(&families.all).expect("every family has a name and a metric")
+}
+
+/// Reports on pools whenever its registry is gathered. It keeps them open.
+#[derive(Debug)]
+pub struct Collector {
+    pools: Vec<Pool>,
+    descriptions: Vec<Desc>,
+}
+
+impl Collector {
+    /// Give the pools different [names](crate::Builder::name).
+    pub fn new(pools: impl IntoIterator<Item = Pool>) -> Self {
+        let pools: Vec<_> = pools.into_iter().collect();
+        // One description for each pool is enough for a registry to notice a name used twice.
+        let describe = |pool: &Pool| {
+            let labels = [(POOL_NAME.to_owned(), pool.name().to_owned())].into();
+            Desc::new("pgweir_pool".into(), "A pool".into(), Vec::new(), labels).expect("the names are valid")
+        };
+        Self { descriptions: pools.iter().map(describe).collect(), pools }
+    }
+}
+
+impl prometheus::core::Collector for Collector {
+    fn desc(&self) -> Vec<&Desc> {
+        self.descriptions.iter().collect()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let mut families = Families::default();
+        self.pools.iter().for_each(|pool| families.add_pool(pool));
+        families.all
+    }
+}
+
+#[derive(Default)]
+struct Families {
+    all: Vec<MetricFamily>,
+    pool_name: String,
+}
+
+enum Value<'timings> {
+    Gauge(usize),
+    Count(u64),
+    Seconds(Duration),
+    Histogram(&'timings Timings),
+}
+
+impl Families {
+    fn add_pool(&mut self, pool: &Pool) {
+        use Value::{Count, Gauge, Histogram, Seconds};
+
+        self.pool_name = pool.name().to_owned();
+        let (metrics, diagnosis) = (pool.metrics(), pool.diagnose());
+        let status = diagnosis.status;
+        for (name, help, value) in [
+            ("db_client_connection_max", "The most connections allowed", Gauge(status.max_size)),
+            ("db_client_connection_idle_max", "The most idle connections allowed", Gauge(status.max_size)),
+            ("db_client_connection_idle_min", "Connections kept open with no work", Gauge(status.min_idle)),
+            ("db_client_connection_pending_requests", "Callers waiting for a connection", Gauge(status.waiting)),
+            ("db_client_connection_timeouts_total", "Acquires that timed out", Count(metrics.timed_out)),
+            ("db_client_connection_create_time_seconds", "Time to open a connection", Histogram(&metrics.connect)),
+            ("db_client_connection_wait_time_seconds", "Time in acquire, however it ended", Histogram(&metrics.wait)),
+            ("db_client_connection_use_time_seconds", "Time from acquire to release", Histogram(&metrics.hold_returned)),
+            ("pgweir_connecting", "Connects in flight", Gauge(status.connecting)),
+            ("pgweir_maintenance", "Connections being pinged, cleaned or closed", Gauge(status.maintenance)),
+            ("pgweir_overdue_leases", "Leases past the leak threshold", Gauge(metrics.overdue)),
+            ("pgweir_oldest_lease_seconds", "The age of the oldest lease", Seconds(diagnosis.oldest)),
+            ("pgweir_hold_in_sql_seconds", "Hold time spent waiting on the server", Seconds(metrics.hold_in_sql)),
+            ("pgweir_hold_outside_sql_seconds", "The rest of hold time", Seconds(metrics.hold_outside_sql)),
+            ("pgweir_connect_failures_total", "Connects that failed", Count(metrics.connect_failures)),
+            ("pgweir_leak_reports_total", "Leak warnings logged", Count(metrics.leak_reports)),
+        ] {
+            self.add(name, help, None, value);
+        }
+        for (state, count) in [("idle", status.idle), ("used", status.active)] {
+            let label = Some(("db_client_connection_state", state));
+            self.add("db_client_connection_count", "Connections in each state", label, Gauge(count));
+        }
+        for (outcome, count) in [
+            ("acquired", metrics.acquired),
+            ("timed_out", metrics.timed_out),
+            ("refused", metrics.refused),
+            ("cancelled", metrics.cancelled),
+            ("failed", metrics.failed),
+        ] {
+            self.add("pgweir_acquires_total", "Acquires by how they ended", Some(("outcome", outcome)), Count(count));
+        }
+        for reason in RetireReason::ALL {
+            let count = Count(metrics.retired(reason));
+            self.add("pgweir_retired_total", "Connections retired", Some(("reason", &reason.to_string())), count);
+        }
+        for cause in CAUSES {
+            let holds = Gauge((cause == diagnosis.cause).into());
+            self.add("pgweir_diagnosis", "1 for the current diagnosis", Some(("cause", &cause.to_string())), holds);
+        }
+    }
+
+    fn add(&mut self, name: &str, help: &str, label: Option<(&str, &str)>, value: Value<'_>) {
+        let labels = [(POOL_NAME, self.pool_name.as_str())].into_iter().chain(label).map(|(name, value)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.to_owned());
+            pair.set_value(value.to_owned());
+            pair
+        });
+        let mut metric = Metric::from_label(labels.collect());
+        let kind = value.write_to(&mut metric);
+        match self.all.iter_mut().find(|family| family.name() == name) {
+            Some(family) => family.mut_metric().push(metric),
+            None => {
+                let mut family = MetricFamily::default();
+                family.set_name(name.to_owned());
+                family.set_help(help.to_owned());
+                family.set_field_type(kind);
+                family.set_metric(vec![metric]);
+                self.all.push(family);
+            }
+        }
+    }
+}
+
+impl Value<'_> {
+    fn write_to(self, metric: &mut Metric) -> MetricType {
+        let level = match self {
+            Self::Gauge(count) => count as f64,
+            Self::Seconds(time) => time.as_secs_f64(),
+            Self::Count(count) => {
+                let mut counter = Counter::default();
+                counter.set_value(count as f64);
+                metric.set_counter(counter);
+                return MetricType::COUNTER;
+            }
+            Self::Histogram(timings) => {
+                metric.set_histogram(histogram(timings));
+                return MetricType::HISTOGRAM;
+            }
+        };
+        let mut gauge = Gauge::default();
+        gauge.set_value(level);
+        metric.set_gauge(gauge);
+        MetricType::GAUGE
+    }
+}
+
+fn histogram(timings: &Timings) -> Histogram {
+    let bucket = |seconds| {
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(seconds);
+        bucket.set_cumulative_count(timings.count_up_to(Duration::from_secs_f64(seconds)));
+        bucket
+    };
+    let mut histogram = Histogram::default();
+    histogram.set_sample_count(timings.count());
+    histogram.set_sample_sum(timings.sum().as_secs_f64());
+    histogram.set_bucket(BUCKETS.map(bucket).into());
+    histogram
+}
