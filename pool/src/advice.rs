@@ -76,6 +76,8 @@ impl Adviser {
         let idle = survey.idle_session_timeout.filter(|limit| longest_silence >= Span::from(*limit));
         let limit = survey.connection_limit.filter(|limit| max_size > limit / 2);
         let idle = idle.map(|idle_session_timeout| Advice::ServerEndsIdleSessions { idle_session_timeout });
-        idle.into_iter().chain(limit.map(|connection_limit| Advice::PoolIsLarge { max_size, connection_limit })).collect()
+        idle.into_iter()
+            .chain(limit.map(|connection_limit| Advice::PoolIsLarge { max_size, connection_limit }))
+            .collect()
     }
 }

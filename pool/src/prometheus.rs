@@ -102,7 +102,11 @@ impl Families {
             ("db_client_connection_timeouts_total", "Acquires that timed out", Count(metrics.timed_out)),
             ("db_client_connection_create_time_seconds", "Time to open a connection", Histogram(&metrics.connect)),
             ("db_client_connection_wait_time_seconds", "Time in acquire, however it ended", Histogram(&metrics.wait)),
-            ("db_client_connection_use_time_seconds", "Time from acquire to release", Histogram(&metrics.hold_returned)),
+            (
+                "db_client_connection_use_time_seconds",
+                "Time from acquire to release",
+                Histogram(&metrics.hold_returned),
+            ),
             ("pgweir_connecting", "Connects in flight", Gauge(status.connecting)),
             ("pgweir_maintenance", "Connections being pinged, cleaned or closed", Gauge(status.maintenance)),
             ("pgweir_overdue_leases", "Leases past the leak threshold", Gauge(metrics.overdue)),

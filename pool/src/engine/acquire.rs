@@ -77,7 +77,8 @@ impl<C: Connector> Future for Acquire<'_, C> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let answer = match self.ticket {
             Some(ticket) => {
-                let answer = ready!(self.shared.update(|state, effects| state.collect(ticket, context.waker(), effects)));
+                let answer =
+                    ready!(self.shared.update(|state, effects| state.collect(ticket, context.waker(), effects)));
                 self.ticket = None;
                 answer
             }

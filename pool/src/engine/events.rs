@@ -13,14 +13,30 @@ use crate::time::Span;
 const TARGET: &str = "pgweir";
 
 pub(crate) enum Event<E> {
-    Opened { took: Span },
+    Opened {
+        took: Span,
+    },
     /// An outage is one warning. The retries after the `first` are only detail.
-    ConnectFailed { error: E, first: bool },
-    Retired { reason: RetireReason },
+    ConnectFailed {
+        error: E,
+        first: bool,
+    },
+    Retired {
+        reason: RetireReason,
+    },
     Shortage(Arc<Shortage<E>>),
-    LeakSuspected { holder: Holder, overdue_at_site: usize },
-    LeakReturned { site: Site, held: Span },
-    TakenBack { holder: Holder, reason: RetireReason },
+    LeakSuspected {
+        holder: Holder,
+        overdue_at_site: usize,
+    },
+    LeakReturned {
+        site: Site,
+        held: Span,
+    },
+    TakenBack {
+        holder: Holder,
+        reason: RetireReason,
+    },
 }
 
 impl<E: Display> Event<E> {

@@ -36,7 +36,9 @@ async fn run<C: Connector>(job: Job<C>, report: Report<C>) {
         }
         Job::Ping(mut pooled, purpose) => {
             let fitness = within(PING_TIMEOUT, C::ping(&mut pooled.connection)).await;
-            report.make(|state, now, effects| state.maintained(pooled, fitness, purpose == PingFor::Borrow, now, effects));
+            report.make(|state, now, effects| {
+                state.maintained(pooled, fitness, purpose == PingFor::Borrow, now, effects)
+            });
         }
         Job::Clean(mut pooled) => {
             let fitness = within(CLEAN_TIMEOUT, C::clean(&mut pooled.connection)).await;

@@ -63,11 +63,9 @@ impl<A> Queue<A> {
 
     /// Oldest first, each with its waker.
     pub fn iter(&self) -> impl Iterator<Item = (&Waiter, &Waker)> {
-        std::iter::successors(self.front, |&key| self.nodes[key].behind).filter_map(|key| {
-            match &self.nodes[key] {
-                Node { waiter, progress: Progress::Waiting(waker), .. } => Some((waiter, waker)),
-                Node { progress: Progress::Answered(_), .. } => None,
-            }
+        std::iter::successors(self.front, |&key| self.nodes[key].behind).filter_map(|key| match &self.nodes[key] {
+            Node { waiter, progress: Progress::Waiting(waker), .. } => Some((waiter, waker)),
+            Node { progress: Progress::Answered(_), .. } => None,
         })
     }
 

@@ -26,7 +26,7 @@ use super::usage::Misuse;
 use super::wire::Until;
 use super::wire::frame::Violation;
 use super::wire::replies::{Owner, Step, TransactionStatus};
-use crate::error::{Problem, Error};
+use crate::error::{Error, Problem};
 
 const QUERY_CANCELED: &str = "57014";
 const READ_ONLY_TRANSACTION: &str = "25006";

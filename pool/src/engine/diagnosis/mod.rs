@@ -47,7 +47,9 @@ impl Cause {
                  reclaim_after is a stopgap. A bigger pool only delays the outage."
             }
             Self::NestedAcquire => "Pass the lease that is already held to the inner code, or release it first.",
-            Self::Unreachable => "Read the connect error, then check the server, the network and the connection string.",
+            Self::Unreachable => {
+                "Read the connect error, then check the server, the network and the connection string."
+            }
             Self::Unknown => "Look at the holders: their lines, ages and last statements.",
         }
     }
@@ -122,7 +124,9 @@ impl fmt::Display for Diagnosis {
             }
             (Cause::Leak, _) => match self.since_last_return {
                 None => write!(formatter, ", none ever returned")?,
-                Some(gap) if gap >= Duration::from_secs(1) => write!(formatter, ", none returned for {}", Rounded(gap))?,
+                Some(gap) if gap >= Duration::from_secs(1) => {
+                    write!(formatter, ", none returned for {}", Rounded(gap))?
+                }
                 Some(_) => {}
             },
             (Cause::NestedAcquire, Some(site)) => {

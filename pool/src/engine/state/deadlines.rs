@@ -1,5 +1,6 @@
 //! The transitions that time causes, and the coming and going of the housekeeper who brings it.
 
+use super::{Refusal, State};
 use crate::engine::connector::{Connector, Watch};
 use crate::engine::effects::{Effect, Effects, Job, PingFor};
 use crate::engine::events::Event;
@@ -7,7 +8,6 @@ use crate::engine::holder::Holder;
 use crate::engine::ledger::{SlotId, Suspicion};
 use crate::engine::metrics::RetireReason;
 use crate::engine::queue::Waiter;
-use super::{Refusal, State};
 use crate::time::Moment;
 
 impl<C: Connector> State<C> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use super::{Answer, Refusal, State};
 use crate::engine::connector::{Condition, Connector, Watch};
 use crate::engine::effects::{Effect, Effects, Job};
 use crate::engine::events::Event;
@@ -11,7 +12,6 @@ use crate::engine::ledger::{Loan, Pooled, SlotId, Stage, Suspicion};
 use crate::engine::metrics::{Outcome, RetireReason};
 use crate::engine::queue::{Ticket, Waiter};
 use crate::engine::settings::TIDY_AFTER;
-use super::{Answer, Refusal, State};
 use crate::time::{Moment, Span};
 
 impl<C: Connector> State<C> {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::State;
 use crate::engine::connector::Connector;
 use crate::engine::diagnosis::{Diagnosis, Observation, Shortage};
 use crate::engine::effects::Effects;
@@ -10,7 +11,6 @@ use crate::engine::events::Event;
 use crate::engine::holder::Holder;
 use crate::engine::ledger::Stage;
 use crate::engine::metrics::{Metrics, Status};
-use super::State;
 use crate::time::{Moment, Span};
 
 /// A diagnosis looks at every holder and waiter. Reusing it for this long per head keeps its cost

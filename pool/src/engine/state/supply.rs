@@ -3,13 +3,13 @@
 //! No job belongs to a caller. [`State::dispatch`] starts as many as the queue calls for, and
 //! whichever ends first serves the oldest waiter through [`State::offer`].
 
+use super::{Refusal, State};
 use crate::engine::connector::{Connector, Fitness};
 use crate::engine::effects::{Effect, Effects, Job, PingFor};
 use crate::engine::events::Event;
 use crate::engine::ledger::{Pooled, SlotId, Stage};
 use crate::engine::metrics::RetireReason;
 use crate::engine::settings::{CONNECT_PATIENCE, MAINTENANCE_PATIENCE};
-use super::{Refusal, State};
 use crate::time::{Moment, Span};
 
 impl<C: Connector> State<C> {
@@ -74,13 +74,7 @@ impl<C: Connector> State<C> {
         !self.closed && self.housekeeper_running && (below_floor || self.has_unprovided_waiter())
     }
 
-    pub fn connected(
-        &mut self,
-        pooled: Pooled<C::Connection>,
-        watch: C::Watch,
-        now: Moment,
-        effects: &mut Effects<C>,
-    ) {
+    pub fn connected(&mut self, pooled: Pooled<C::Connection>, watch: C::Watch, now: Moment, effects: &mut Effects<C>) {
         // Connections opened together would otherwise all expire together.
         let lifetime = match self.settings.max_lifetime {
             Span::FOREVER => Span::FOREVER,

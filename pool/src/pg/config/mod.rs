@@ -26,7 +26,6 @@ pub(crate) use choices::{AllowedAuth, AuthMethod, ChannelBinding, SslMode, Targe
 pub use error::ConfigError;
 pub(crate) use hosts::{Address, Host};
 use keys::Key;
-use options::Options;
 #[cfg(feature = "tls")]
 pub(crate) use transport::{Roots, TlsFile, TlsVersion};
 pub(crate) use transport::{TcpSettings, TlsSettings};

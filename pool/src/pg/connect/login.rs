@@ -122,7 +122,8 @@ impl<'dialer> Login<'dialer> {
             return Err(Failure::ScramUnfinished);
         };
         // Thousands of rounds of hashing would hold up every other task on this worker.
-        let mut scram = blocking(move || scram.update(challenge.data()).map(|()| scram)).await?.map_err(Failure::Scram)?;
+        let mut scram =
+            blocking(move || scram.update(challenge.data()).map(|()| scram)).await?.map_err(Failure::Scram)?;
         frontend::sasl_response(scram.message(), &mut self.wire.output)?;
         let Message::AuthenticationSaslFinal(proof) = self.receive().await? else {
             return Err(Failure::ScramUnfinished);

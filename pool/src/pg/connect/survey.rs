@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::error::{Problem, Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Problem};
 use crate::pg::Connection;
 use crate::pg::row::Row;
 use crate::pg::session::Role;

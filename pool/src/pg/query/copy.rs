@@ -58,7 +58,14 @@ impl Connection {
             match reply {
                 Reply::Other(Message::CopyInResponse(body)) => {
                     let (gathered, binary) = (BytesMut::new(), body.format() == 1);
-                    return Ok(CopyIn { connection: self, gathered, binary, sent: Sent::Nothing, whole: true, ended: false });
+                    return Ok(CopyIn {
+                        connection: self,
+                        gathered,
+                        binary,
+                        sent: Sent::Nothing,
+                        whole: true,
+                        ended: false,
+                    });
                 }
                 other => self.pass_over(other)?,
             }

@@ -15,7 +15,7 @@ use super::Connection;
 use super::receive::Reply;
 use super::row::Row;
 use super::statement::{Column, Params, Statement};
-use crate::error::{Problem, Error};
+use crate::error::{Error, Problem};
 
 impl Connection {
     /// Runs a statement and returns its rows.

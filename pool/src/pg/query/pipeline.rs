@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::backend::Message;
 use postgres_types::Type;
 
-use crate::error::{Problem, Error};
+use crate::error::{Error, Problem};
 use crate::pg::Connection;
 use crate::pg::receive::Reply;
 use crate::pg::row::Row;
@@ -107,7 +107,8 @@ impl Pipeline<'_> {
             None => Box::pin(self.prepare(sql)).await?,
         };
         self.open = true;
-        if let Err(error) = self.connection.queue_statement(&statement, |output| parameters(statement.params(), output)) {
+        if let Err(error) = self.connection.queue_statement(&statement, |output| parameters(statement.params(), output))
+        {
             self.connection.evict_if_stale(sql, &error);
             return Err(self.blame(self.results.len() + self.unanswered.len(), error));
         }

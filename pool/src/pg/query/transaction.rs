@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use postgres_protocol::escape::escape_identifier;
 
-use crate::error::{Problem, Error};
+use crate::error::{Error, Problem};
 use crate::pg::Connection;
 use crate::pg::usage::Misuse;
 use crate::pg::wire::replies::{Owner, TransactionStatus};
