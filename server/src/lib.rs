@@ -1,1 +1,27 @@
-//! A minimal hyper service on pgweir.
+//! A minimal hyper service on pgweir, with each pool bug beside its fix.
+//!
+//! - `routes/` has the handlers, one file for each bug. Start there.
+//! - `settings` turns flags into a pool, and `workers` limits the requests in flight.
+//! - `admin/` is a second listener with the instruments, which answers even when the first is stuck.
+//! - `listen` is the hyper plumbing.
+
+mod admin;
+mod listen;
+mod reply;
+mod routes;
+mod settings;
+mod workers;
+
+pub use admin::{Gauges, HolderView};
+pub use listen::{Addresses, Server, StartError, log_to_stderr};
+pub use routes::{Route, leaking_line};
+pub use settings::{Bug, Limit, Options, Settings, Validate};
+
+/// What the handlers and the instruments share.
+struct App {
+    pool: pgweir::Pool,
+    settings: Settings,
+    workers: workers::Workers,
+    open_jobs: routes::OpenJobs,
+    history: admin::History,
+}

@@ -1,0 +1,144 @@
+//! The two listeners, from binding to a graceful end.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+use crate::reply::{Failure, Reply};
+use crate::workers::Workers;
+use crate::{App, Settings, admin, routes};
+
+/// How long the requests in flight get to finish.
+const REQUEST_GRACE: Duration = Duration::from_secs(10);
+/// A lease that is still out after them is leaked or hopeless, so the pool need not wait long.
+const POOL_GRACE: Duration = Duration::from_millis(500);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Why the server could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The settings contradict each other, or the database cannot be used.
+    #[error(transparent)]
+    Pool(#[from] pgweir::Error),
+    /// An address is taken or not this machine's.
+    #[error("cannot listen on {address}: {cause}; choose another address with --{flag}")]
+    #[allow(missing_docs)]
+    Listen { flag: &'static str, address: SocketAddr, cause: io::Error },
+}
+
+/// Where a server is listening.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Addresses {
+    /// For requests.
+    pub public: SocketAddr,
+    /// For the instruments.
+    pub admin: SocketAddr,
+}
+
+impl fmt::Display for Addresses {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Serving on http://{} with the live page on http://{}", self.public, self.admin)
+    }
+}
+
+/// A server that has its ports and has reached its database.
+pub struct Server {
+    app: Arc<App>,
+    addresses: Addresses,
+    public: TcpListener,
+    admin: TcpListener,
+}
+
+impl Server {
+    /// Binds, and builds the pool from `database` and the settings. A database that cannot be used is an
+    /// error now, and not at the first request.
+    pub async fn start(database: pgweir::Builder, settings: Settings) -> Result<Self, StartError> {
+        let pool = settings.apply_to(database).build()?;
+        let (public, public_address) = bind("listen", settings.listen).await?;
+        let (admin, admin_address) = bind("admin", settings.admin).await?;
+        pool.ready().await?;
+        let workers = Workers::new(settings.workers);
+        let app = App { pool, settings, workers, open_jobs: Default::default(), history: Default::default() };
+        Ok(Self {
+            app: Arc::new(app),
+            addresses: Addresses { public: public_address, admin: admin_address },
+            public,
+            admin,
+        })
+    }
+
+    /// Where it listens.
+    pub fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    /// Serves until `stop` completes. Then it lets the requests in flight finish, and closes the pool.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) {
+        let Self { app, public, admin, .. } = self;
+        let connections = GracefulShutdown::new();
+        tokio::select! {
+            () = stop => {}
+            never = accept(public, &app, &connections, routes::handle) => match never {},
+            never = accept(admin, &app, &connections, admin::handle) => match never {},
+            never = admin::keep_history(&app) => match never {},
+        }
+        if timeout(REQUEST_GRACE, connections.shutdown()).await.is_err() {
+            tracing::warn!("some requests were still running after {REQUEST_GRACE:?}");
+        }
+        app.pool.close(POOL_GRACE).await;
+    }
+}
+
+/// Sends the pool's warnings, and the server's, to standard error.
+pub fn log_to_stderr() {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
+}
+
+async fn bind(flag: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
+    let bound =
+        TcpListener::bind(address).await.and_then(|listener| listener.local_addr().map(|local| (listener, local)));
+    bound.map_err(|cause| StartError::Listen { flag, address, cause })
+}
+
+async fn accept<Handling>(
+    listener: TcpListener,
+    app: &Arc<App>,
+    connections: &GracefulShutdown,
+    handle: fn(Arc<App>, Request<Incoming>) -> Handling,
+) -> Infallible
+where
+    Handling: Future<Output = Result<Reply, Failure>> + Send + 'static,
+{
+    loop {
+        let socket = match listener.accept().await {
+            Ok((socket, _)) => socket,
+            Err(error) => {
+                // Most likely out of file descriptors, which trying again at once would not mend.
+                tracing::warn!(%error, "could not accept a connection");
+                sleep(ACCEPT_BACKOFF).await;
+                continue;
+            }
+        };
+        let app = app.clone();
+        let service = service_fn(move |request| {
+            let (handling, hide_diagnosis) = (handle(app.clone(), request), app.settings.hide_diagnosis);
+            async move { Ok::<_, Infallible>(handling.await.unwrap_or_else(|failure| failure.reply(hide_diagnosis))) }
+        });
+        // Without a timer, hyper's limit on slow request headers does nothing.
+        let connection = http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service);
+        tokio::spawn(connections.watch(connection));
+    }
+}
