@@ -9,8 +9,19 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::diagnosis::mystery::Mystery;
+use crate::diagnosis::trials::Trials;
+use crate::harness::child;
 use crate::progress::say;
 use crate::report::{Report, Verdict};
+use crate::scenarios::Alone;
+use crate::scenarios::hold::Hold;
+use crate::scenarios::leak::Leak;
+use crate::scenarios::size::Size;
+use crate::scenarios::stale::Stale;
+use crate::scenarios::starve::Starve;
+use crate::scenarios::story::Story;
+use crate::serve::Serve;
 
 const CHECK_FAILED: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
@@ -32,21 +43,45 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Measure(Measurement),
+    /// One hidden fault, for you to diagnose from the instruments
+    Mystery(Mystery),
+    /// The server and a database, with requests to try
+    Serve(Serve),
     /// Print the folder with PostgreSQL's server programs, or exit with 3 if none is installed
     FindPostgres,
+    #[command(name = child::SUBCOMMAND, hide = true)]
+    ChildServer,
 }
 
 /// The commands that end in a report.
 #[derive(Subcommand)]
 enum Measurement {
-    /// Show which machine the figures would be from
-    Machine,
+    /// Slow queries take the pool, then the web tier; fail fast
+    Starve(Alone<Starve>),
+    /// An error path keeps its connection; tie the release to a scope
+    Leak(Alone<Leak>),
+    /// Find the smallest pool that reaches peak throughput
+    Size(Alone<Size>),
+    /// The server drops idle connections; recycle and validate them
+    Stale(Alone<Stale>),
+    /// A handler holds its connection across other work; release it first
+    Hold(Alone<Hold>),
+    /// Those five in one report
+    Lab(Story),
+    /// Score the pool's diagnosis over seeded trials
+    Diagnose(Trials),
 }
 
 impl Measurement {
     async fn run(self) -> Result<Report> {
         match self {
-            Self::Machine => Ok(Report::new(crate::report::machine())),
+            Self::Starve(command) => command.run().await,
+            Self::Leak(command) => command.run().await,
+            Self::Size(command) => command.run().await,
+            Self::Stale(command) => command.run().await,
+            Self::Hold(command) => command.run().await,
+            Self::Lab(command) => command.run().await,
+            Self::Diagnose(command) => command.run().await,
         }
     }
 }
@@ -55,6 +90,9 @@ impl Command {
     async fn run(self, out: &Path) -> Result<ExitCode> {
         match self {
             Self::Measure(measurement) => return measure(measurement, out).await,
+            Self::Mystery(mystery) => mystery.run().await?,
+            Self::Serve(serve) => serve.run().await?,
+            Self::ChildServer => child::serve_for_parent().await?,
             Self::FindPostgres => match pgweir_rig::binaries() {
                 Err(pgweir_rig::Error::NoBinaries) => return Ok(ExitCode::from(NO_POSTGRES)),
                 folder => say(folder?.display()),

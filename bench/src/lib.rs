@@ -1,7 +1,15 @@
 //! The pgweir lab: it breaks a pool on purpose, repairs it, and measures both.
 //!
-//! [`cli`] turns a command line into one command, and each command gives back a [`report`].
+//! [`cli`] turns a command line into one command, and each command gives back a [`report`]. The
+//! [`scenarios`] are the exercises, and the [`harness`] runs a server under load for them.
 
 pub mod cli;
+pub mod database;
+pub mod diagnosis;
+pub mod harness;
 pub mod progress;
 pub mod report;
+#[cfg(feature = "peers")]
+pub mod rivals;
+pub mod scenarios;
+pub mod serve;

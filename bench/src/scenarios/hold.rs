@@ -1,0 +1,167 @@
+//! A long hold: a handler keeps its connection while it calls a slow service.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::Result;
+use pgweir::Cause;
+use pgweir_server::{Bug, Route, Settings};
+
+use super::{Findings, Scenario};
+use crate::harness::flags::{count, rate, time as duration};
+use crate::harness::{Lab, Load, Outcome, Run, Schedule, charts, quantile, tables};
+use crate::report::Report;
+use crate::report::units::{number, percent, time};
+
+/// Each of the handler's sleeps ends on the timer's next millisecond, so the whole runs a little over.
+const NEAR_DECORATION: f64 = 1.3;
+
+/// The flags of `hold`.
+#[derive(clap::Args)]
+pub struct Hold {
+    /// Connections in the pool
+    #[arg(long, default_value = "15", value_parser = count)]
+    pool: u32,
+    /// Requests a second
+    #[arg(long, default_value = "50", value_parser = rate)]
+    rate: f64,
+    /// Employees that a request reads
+    #[arg(long, default_value = "100", value_parser = count)]
+    rows: u32,
+    /// How long the slow service takes for each
+    #[arg(long, default_value = "25ms", value_parser = duration)]
+    decorate: Duration,
+    /// How long the load lasts
+    #[arg(long, default_value = "30s", value_parser = duration)]
+    duration: Duration,
+    /// The acquire timeout, and the client's
+    #[arg(long, default_value = "30s", value_parser = duration)]
+    timeout: Duration,
+}
+
+impl Hold {
+    /// The queue grows by the excess, so the wait grows steadily until it meets the timeout. Whoever comes
+    /// later than that gives up.
+    fn predicted_success(&self, capacity: f64, decoration: Duration) -> f64 {
+        let wait_growth = (self.rate / capacity - 1.0).max(f64::MIN_POSITIVE);
+        (self.timeout.saturating_sub(decoration).as_secs_f64() / wait_growth / self.duration.as_secs_f64()).min(1.0)
+    }
+}
+
+fn sql_share(run: &Run) -> String {
+    let gauges = run.settled();
+    percent(gauges.hold_in_sql_ms / (gauges.hold_in_sql_ms + gauges.hold_outside_sql_ms).max(f64::MIN_POSITIVE))
+}
+
+impl Scenario for Hold {
+    fn largest_pool(&self) -> usize {
+        self.pool as usize
+    }
+
+    async fn run(&self, lab: &Lab) -> Result<Findings> {
+        let Self { pool, rate, rows, decorate, timeout, .. } = *self;
+        let employees = Route::Employees { count: rows, ms: decorate.as_millis() as u32 };
+        let load = Load::Open(Schedule::new(self.duration, timeout).poisson(lab.seed, [(rate, employees)]));
+        let workers = NonZeroU32::new(1_000_000).expect("it is not zero");
+        let releasing =
+            Settings { pool: pool as usize, workers, acquire_timeout: timeout.into(), ..Settings::default() };
+        let holding = Settings { bugs: vec![Bug::Hold], ..releasing.clone() };
+        let before = lab.run(lab.plan("before", holding.clone()), &load).await?;
+        let after = lab.run(lab.plan("after", lab.repaired(&holding, releasing)), &load).await?;
+
+        let decoration = decorate * rows;
+        let capacity = f64::from(pool) / decoration.as_secs_f64();
+        let predicted = self.predicted_success(capacity, decoration);
+        let [success_before, success_after] = [&before, &after].map(|run| percent(run.success()));
+        let [hold_before, hold_after] = [&before, &after].map(|run| time(run.hold_p50()));
+
+        let mut report = Report::new("A long hold: the connection waits while the handler works");
+        report.text(format!(
+            "A pool of {pool}, and {rate} requests a second for {}. Each reads {rows} employees, then spends {} on each \
+             in another service: {} in all. Clients give up after {}.",
+            time(self.duration),
+            time(decorate),
+            time(decoration),
+            time(timeout),
+        ));
+        let table = tables::headline([&before, &after])
+            .row("client timeouts", |run| run.count(Outcome::TimedOut))
+            .row("succeeded", |run| percent(run.success()))
+            .row("hold p50", |run| time(run.hold_p50()))
+            .row("share of the hold in SQL", sql_share)
+            .row("acquires that waited", |run| run.settled().wait_count)
+            .row("their total wait", |run| time(Duration::from_secs_f64(run.settled().wait_total_ms / 1e3)))
+            .row("closed as idle / as old", |run| {
+                format!("{} / {}", run.settled().closed_idle, run.settled().closed_lifetime)
+            })
+            .row("leak warnings", Run::leak_reports);
+        report.table(table.done());
+        let figure =
+            charts::timeline("A long hold: decorate, then release; or release, then decorate", &[&before, &after]);
+        report.chart(
+            "hold",
+            "The same work takes the whole pool before, and hardly one connection after.",
+            figure.to_svg()?,
+        );
+        report.table(tables::predictions([
+            [
+                "ok a second, before".into(),
+                "at most pool / hold time".into(),
+                number(capacity),
+                number(before.ok_per_second(|_| true)),
+            ],
+            [
+                "succeeded, before".into(),
+                "until the wait reaches the timeout".into(),
+                percent(predicted),
+                success_before.clone(),
+            ],
+            ["request p99, after".into(), "rows × decoration".into(), time(decoration), time(after.p99(|_| true))],
+        ]));
+
+        report.heading("Checks");
+        // At a gentler rate the queue still grows, but more than a quarter get through before the load ends.
+        let ceiling = (predicted * 1.3).clamp(0.25, 1.0);
+        let is_swamped = before.peak().waiting > pool as usize && before.success() <= ceiling;
+        let observed = format!(
+            "{} waiting; {success_before} succeeded, against a ceiling of {}",
+            before.peak().waiting,
+            percent(ceiling)
+        );
+        report.check("Before, the queue outgrows the pool and few succeed", is_swamped, observed);
+        let is_diagnosed = before.is_diagnosed_as(Cause::HeldAcrossWork) && before.leak_reports() == 0;
+        let observed = format!(
+            "{}; {} leak warnings",
+            before.diagnosis().cause.as_deref().unwrap_or_default(),
+            before.leak_reports()
+        );
+        report.check("The pool diagnoses a hold across other work, and no leak", is_diagnosed, observed);
+        report.check("After, every request succeeds", after.success() == 1.0, after.tally());
+        let is_prompt = after.p99(|_| true) <= decoration.mul_f64(NEAR_DECORATION);
+        report.check(
+            "After, p99 is near the decoration time",
+            is_prompt,
+            format!("{} against {}", time(after.p99(|_| true)), time(decoration)),
+        );
+        // A caller whose connection is being pinged counts as waiting, and a sample can land on that moment.
+        let waiting = quantile(after.samples.iter().map(|sample| sample.gauges.waiting), 0.9);
+        let observed = format!("{waiting} waiting in nine samples of ten, acquire p99 {}", time(after.acquire_p99()));
+        report.check("After, nobody waits", waiting == 0 && after.acquire_p99() < decoration / 5, observed);
+
+        report.heading("What fixed it").text(format!(
+            "The lever is a shorter hold: one drop(lease) before the decoration. A pool serves its size divided by the \
+             hold time. Before, each lease was held for {hold_before}, of which {} was SQL, so {pool} connections could \
+             serve {} requests a second and {success_before} succeeded. After, the hold was {hold_after} and \
+             {success_after} succeeded on the same pool. A bigger pool would have needed rate × hold time = {} \
+             connections, nearly all of them doing nothing, and a shorter timeout would only have failed the same \
+             requests sooner.",
+            sql_share(&before),
+            number(capacity),
+            (rate * decoration.as_secs_f64()).ceil(),
+        ));
+        let effect = format!(
+            "success went from {success_before} to {success_after}, as the hold fell from {hold_before} to {hold_after}"
+        );
+        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever: "a shorter hold", effect })
+    }
+}
