@@ -178,29 +178,25 @@ impl Connection {
     }
 
     async fn say_goodbye(&mut self) {
-        let may_be_running = !self.wire.replies.is_settled();
-        if self.loss.is_none() && self.wire.is_written() {
-            frontend::terminate(&mut self.wire.output);
-        } else {
-            // What is left of a request is not worth finishing, and the stream's end is a goodbye too.
-            self.wire.output.clear();
-            self.wire.stream.socket().shut_down(Shutdown::Write);
+        // The statement is stopped first, since a proxy forgets the cancel key of a client that has
+        // left. The reading goes on meanwhile: a backend that is blocked on sending ignores a cancel.
+        if self.loss.is_none() && !self.wire.replies.is_settled() {
+            self.wire.flush();
+            self.backend.clone().cancel_until(async { drop(self.settle().await) }).await;
         }
-        // A backend that is blocked on sending does not act on a cancel, so the reading goes on.
-        let gone = async {
-            while self.wire.wait(Until::Read).await.is_ok() {
-                self.wire.discard_input();
+        match self.loss {
+            None => frontend::terminate(&mut self.wire.output),
+            Some(ref loss) => {
+                // The socket may be gone while the backend, unaware, runs on.
+                if !self.wire.replies.is_settled() && !matches!(loss, Loss::Dismissed(_)) {
+                    self.backend.cancel().await.ok();
+                }
+                self.wire.output.clear();
+                self.wire.stream.socket().shut_down(Shutdown::Write);
             }
-        };
-        let dismissed = matches!(self.loss, Some(Loss::Dismissed(_)));
-        if !may_be_running || dismissed {
-            return gone.await;
         }
-        if self.loss.is_some() {
-            // The socket may be gone while the backend, unaware, runs on.
-            let (cancelled, ()) = tokio::join!(self.backend.cancel(), gone);
-            return drop(cancelled);
+        while self.wire.wait(Until::Read).await.is_ok() {
+            self.wire.discard_input();
         }
-        self.backend.cancel_until(gone).await;
     }
 }

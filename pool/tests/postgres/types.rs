@@ -1,0 +1,70 @@
+//! Types that are not built in.
+
+use pgweir::types::{FromSql, Kind, ToSql, Type};
+
+use crate::support::Database;
+
+#[derive(Debug, PartialEq, ToSql, FromSql)]
+#[postgres(name = "mood", rename_all = "lowercase")]
+enum Mood {
+    Sad,
+    Happy,
+}
+
+#[derive(Debug, PartialEq, ToSql, FromSql)]
+#[postgres(name = "positive")]
+struct Positive(i32);
+
+#[derive(Debug, PartialEq, ToSql, FromSql)]
+#[postgres(name = "entry")]
+struct Entry {
+    moods: Vec<Mood>,
+    score: Positive,
+    note: Option<String>,
+}
+
+const SCHEMA: &str = "
+    create type mood as enum ('sad', 'happy');
+    create domain positive as int4 check (value > 0);
+    create type entry as (moods mood[], gone int4, score positive, note text);
+    alter type entry drop attribute gone;
+    create type span as range (subtype = float8)";
+
+fn entries() -> Vec<Entry> {
+    vec![Entry { moods: vec![Mood::Happy, Mood::Sad], score: Positive(3), note: None }]
+}
+
+#[tokio::test]
+async fn enums_domains_composites_and_their_arrays_go_both_ways() {
+    let database = Database::with(SCHEMA).await;
+    let pool = database.pool(1);
+    let row = pool.query_one("select $1::entry[], $2::mood", &[&entries(), &Mood::Sad]).await.unwrap();
+    assert_eq!((row.get::<_, Vec<Entry>>(0), row.get::<_, Mood>(1)), (entries(), Mood::Sad));
+    assert_eq!(pool.query("select $1::positive", &[&Positive(0)]).await.unwrap_err().code(), Some("23514"));
+
+    let statement = pool.acquire().await.unwrap().prepare("select null::span, null::span_multirange").await.unwrap();
+    let kinds: Vec<_> = statement.columns().iter().map(|column| column.type_().kind().clone()).collect();
+    assert_eq!(kinds, [Kind::Range(Type::FLOAT8), Kind::Multirange(Type::FLOAT8)]);
+}
+
+#[tokio::test]
+async fn a_type_is_looked_up_in_the_middle_of_a_pipeline_without_committing_it() {
+    let mut database = Database::with(&format!("{SCHEMA}; create table t (n int4)")).await;
+    let pool = database.pool(1);
+    let mut lease = pool.acquire().await.unwrap();
+    let mut pipeline = lease.pipeline().await.unwrap();
+    pipeline.push("insert into t values (1)", &[]).await.unwrap();
+    pipeline.push("select $1::entry[]", &[&entries()]).await.unwrap();
+    assert_eq!(database.value::<i64>("select count(*) from t").await, 0);
+    assert_eq!(pipeline.finish().await.unwrap()[1].rows[0].get::<_, Vec<Entry>>(0), entries());
+}
+
+#[tokio::test]
+async fn the_conversions_behind_features_go_both_ways() {
+    let database = Database::new().await;
+    let (json, id) = (serde_json::json!({"a": [1, null]}), uuid::Uuid::from_u128(7));
+    let moment = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_700_000_000);
+    let sql = "select $1::jsonb, $2::uuid, $3::timestamptz, $4::bytea";
+    let row = database.pool(1).query_one(sql, &[&json, &id, &moment, &&[0u8, 255][..]]).await.unwrap();
+    assert_eq!((row.get(0), row.get(1), row.get(2), row.get(3)), (json, id, moment, vec![0u8, 255]));
+}
