@@ -86,6 +86,11 @@ impl Known {
             })
     }
 
+    /// The same for a certificate in the root file, where one too old to have extensions is given the benefit.
+    fn is_root(&self, below: usize) -> bool {
+        self.is_version_1() || self.is_authority(below)
+    }
+
     fn is_version_1(&self) -> bool {
         self.parsed.tbs_certificate().version() == Version::V1
     }
@@ -125,16 +130,15 @@ impl Trusted {
             issuer.check_dates(now).is_ok() && !((by_common_name || server.is_version_1()) && issuer.constrains_names())
         };
         let sent: Vec<Known> = intermediates.iter().take(MAX_INTERMEDIATES).filter_map(Known::parse).collect();
-        let intermediates: Vec<&Known> = sent.iter().filter(is_usable).collect();
-        let roots: Vec<&Known> = self.0.iter().filter(is_usable).collect();
+        // rustls takes any root at its word, and does not ask whether an intermediate's key is meant for signing.
+        let intermediates: Vec<&Known> = sent.iter().filter(is_usable).filter(|next| next.is_authority(0)).collect();
+        let roots: Vec<&Known> = self.0.iter().filter(is_usable).filter(|root| root.is_root(0)).collect();
         if server.is_version_1() {
             return Ok(climb(server, intermediates, &roots, algorithms)?);
         }
 
         let mut store = RootCertStore::empty();
-        // rustls takes any root at its word, but a server's own certificate in the file must not vouch for others.
-        let authorities = roots.iter().filter(|root| root.is_version_1() || root.is_authority(0));
-        store.add_parsable_certificates(authorities.map(|root| root.der.clone()));
+        store.add_parsable_certificates(roots.iter().map(|root| root.der.clone()));
         let intermediates: Vec<_> = intermediates.iter().map(|intermediate| intermediate.der.clone()).collect();
         let parsed = ParsedCertificate::try_from(&server.der)?;
         let body = server.parsed.tbs_certificate();
@@ -154,8 +158,7 @@ fn climb<'a>(
     algorithms: &[Algorithm],
 ) -> Result<(), CertificateError> {
     let mut below = 0;
-    while !roots.iter().any(|root| (root.is_version_1() || root.is_authority(below)) && root.issued(child, algorithms))
-    {
+    while !roots.iter().any(|root| root.is_root(below) && root.issued(child, algorithms)) {
         let next = intermediates.iter().position(|next| next.is_authority(below) && next.issued(child, algorithms));
         child = intermediates.swap_remove(next.ok_or(CertificateError::UnknownIssuer)?);
         below += 1;

@@ -1,0 +1,37 @@
+//! The pool against servers as people deploy them: any connection string, TLS, each way of logging in, PgBouncer,
+//! and more than one host.
+
+mod authentication;
+mod failover;
+#[cfg(all(feature = "tls", feature = "external-tools"))]
+mod openssl;
+mod oracle;
+#[cfg(feature = "external-tools")]
+mod pgbouncer;
+mod stalls;
+mod strings;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::time::{Duration, Instant};
+
+use pgweir::{Builder, Pool};
+
+fn builder(url: &str) -> Builder {
+    Pool::builder(url).ignore_environment()
+}
+
+/// Waits for something that must happen, far longer than it should take, so that a busy machine fails no test.
+async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !condition().await {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+/// The port of the server that answers the pool's next query.
+async fn port_of(pool: &Pool) -> u16 {
+    let port: i32 = pool.query_one("select inet_server_port()", &[]).await.unwrap().get(0);
+    port.try_into().unwrap()
+}
