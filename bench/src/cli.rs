@@ -70,6 +70,10 @@ enum Measurement {
     Lab(Story),
     /// Score the pool's diagnosis over seeded trials
     Diagnose(Trials),
+    /// Try sixteen faults on pgweir and on other pools, and show what the next user saw
+    Faults(crate::faults::Options),
+    /// Run mixed work under random faults, then audit every write
+    Soak(crate::soak::Options),
 }
 
 impl Measurement {
@@ -82,6 +86,8 @@ impl Measurement {
             Self::Hold(command) => command.run().await,
             Self::Lab(command) => command.run().await,
             Self::Diagnose(command) => command.run().await,
+            Self::Faults(options) => crate::faults::run(options).await,
+            Self::Soak(options) => crate::soak::run(options).await,
         }
     }
 }

@@ -6,10 +6,13 @@
 pub mod cli;
 pub mod database;
 pub mod diagnosis;
+pub mod faults;
 pub mod harness;
+pub mod memory;
 pub mod progress;
 pub mod report;
 #[cfg(feature = "peers")]
 pub mod rivals;
 pub mod scenarios;
 pub mod serve;
+pub mod soak;

@@ -1,0 +1,177 @@
+//! The fault matrix: sixteen things that go wrong in production, and what each pool's next user sees.
+//!
+//! A fault is written once, against [`Subject`], and knows nothing of the pool that it is tried on. A *trial* is one
+//! fault on one pool, in a [`Scene`] of its own. A pool passes if its next user is unharmed, or gets a prompt error
+//! that names the cause.
+
+mod borrowers;
+mod growth;
+mod network;
+#[cfg(feature = "peers")]
+mod peers;
+mod scene;
+mod shortage;
+mod subject;
+mod trial;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::{LocalBoxFuture, try_join_all};
+
+use crate::progress::Progress;
+use crate::report::{Report, Table};
+use scene::{POOL_SIZE, Scene};
+pub use subject::{Contender, PGWEIR, Subject};
+pub use trial::{Arena, Outcome};
+
+/// One thing that goes wrong.
+pub struct Fault {
+    /// Its number in the matrix.
+    pub id: usize,
+    /// What happens.
+    pub name: &'static str,
+    /// What counts as surviving it.
+    pub right_result: &'static str,
+    /// Such trials run side by side. The others load the machine, measure memory or stop the server.
+    mostly_waits: bool,
+    run: for<'a> fn(&'a mut Scene) -> LocalBoxFuture<'a, Result<Outcome>>,
+}
+
+macro_rules! faults {
+    ($($id:literal $run:path, $mostly_waits:expr, $name:literal, $right_result:literal;)*) => {
+        [$(Fault {
+            id: $id,
+            name: $name,
+            right_result: $right_result,
+            mostly_waits: $mostly_waits,
+            run: |scene| Box::pin($run(scene)),
+        },)*]
+    };
+}
+
+const TOGETHER: bool = true;
+const ALONE: bool = false;
+
+/// Every fault, in order.
+pub static FAULTS: [Fault; 16] = faults! {
+    1 network::terminated_backends, ALONE, "Idle backends are terminated",
+        "a query sent at once succeeds, 20 times over";
+    2 network::server_idle_timeout, TOGETHER, "The server's idle timeout passes",
+        "the next queries succeed";
+    3 network::black_hole, TOGETHER, "Idle connections are black-holed",
+        "the next query succeeds within 2 s";
+    4 network::forgetful_nat, TOGETHER, "A NAT forgets idle connections",
+        "the next queries succeed";
+    5 network::restart, ALONE, "The server restarts under load",
+        "no error once it is back, and a success within 250 ms";
+    6 network::failed_connects, TOGETHER, "Server down, wrong password, unknown database",
+        "each error names its cause, the last two within 1 s";
+    7 borrowers::open_transaction, ALONE, "A lease is released inside a raw BEGIN",
+        "it is rolled back and unlocked within 1 s, with no further borrow";
+    8 borrowers::session_state, ALONE, "Session state is left behind",
+        "the next borrower sees no setting, role, advisory lock, temporary table or LISTEN";
+    9 borrowers::dropped_queries, ALONE, "Slow queries are dropped",
+        "they are gone from the server, and a new one is answered, within 500 ms";
+    10 shortage::cancelled_acquires, ALONE, "5,000 acquires are cancelled",
+        "the gauges are right, and at most one pool's worth of connections is replaced";
+    11 shortage::leak, TOGETHER, "Every connection is leaked",
+        "the timeout error and the log name the borrowing line";
+    12 shortage::nested_acquire, TOGETHER, "Every holder acquires a second",
+        "the timeout error names both lines";
+    13 borrowers::added_column, ALONE, "A column is added under select *",
+        "it succeeds outside a transaction, and fails at most once inside one";
+    14 shortage::flood, ALONE, "20,000 callers meet a full pool",
+        "some are refused within 1 s, and the rest are served later";
+    15 growth::distinct_statements, ALONE, "50,000 distinct statements are run",
+        "the server keeps at most 1,000";
+    16 growth::huge_row, ALONE, "One 100 MB row is read",
+        "under 25 MB is still held 1 s after the release";
+};
+
+/// What to run.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Try only these faults, such as 3,9 [default: all]
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=16))]
+    only: Vec<u8>,
+}
+
+#[derive(serde::Serialize)]
+struct Cell {
+    id: usize,
+    pool: &'static str,
+    pass: bool,
+    observed: String,
+}
+
+/// Tries each fault on each pool. Only pgweir's results decide the exit status.
+pub async fn run(options: Options) -> Result<Report> {
+    #[cfg(feature = "peers")]
+    let contenders: Vec<Contender> = [PGWEIR].into_iter().chain(peers::PEERS).collect();
+    #[cfg(not(feature = "peers"))]
+    let contenders = vec![PGWEIR];
+    let is_chosen =
+        |fault: &&Fault| options.only.is_empty() || options.only.iter().any(|&id| fault.id == usize::from(id));
+    let faults: Vec<&'static Fault> = FAULTS.iter().filter(is_chosen).collect();
+
+    let arena = Arena::start(1).await?;
+    let trials = faults.iter().flat_map(|&fault| contenders.iter().map(move |&contender| (fault, contender)));
+    let (together, alone): (Vec<_>, Vec<_>) = trials.partition(|(fault, _)| fault.mostly_waits);
+    let cell = async |(fault, contender): (&'static Fault, Contender)| -> Result<Cell> {
+        let Outcome { pass, observed } = arena.trial(fault, contender).await?;
+        Ok(Cell { id: fault.id, pool: contender.name, pass, observed })
+    };
+
+    let mut progress = Progress::start("faults", Duration::from_secs(30) * contenders.len() as u32);
+    progress.show(format_args!("{} trials that wait on timeouts, side by side", together.len()));
+    let mut cells = try_join_all(together.into_iter().map(&cell)).await?;
+    for (fault, contender) in alone {
+        progress.show(format_args!("{}: {}", contender.name, fault.name));
+        cells.push(cell((fault, contender)).await?);
+    }
+    progress.finish(format_args!("{} trials", cells.len()));
+    cells.sort_by_key(|cell| cell.id);
+    Ok(report(&faults, &contenders, &cells, arena.version()))
+}
+
+fn report(faults: &[&Fault], contenders: &[Contender], cells: &[Cell], version: &str) -> Report {
+    let verdict = |cell: &Cell| if cell.pass { "pass" } else { "FAIL" };
+    let rows = || faults.iter().zip(cells.chunks(contenders.len()));
+    let mut report = Report::new("Faults: what the next user saw");
+    report.summary("faults", cells).summary("postgres", version);
+
+    let mut set_ups = Table::new(["pool", "settings"]);
+    for contender in contenders {
+        set_ups.row([contender.name, contender.settings]);
+    }
+    report.text(format!("Pools of {POOL_SIZE}, on PostgreSQL {version}.")).table(set_ups);
+    if contenders.len() == 1 {
+        report.text("Build with `--features peers`, as `make faults` does, to try the other pools too.");
+    }
+
+    for (fault, cells) in rows() {
+        let mut seen = Table::new(["pool", "result", "observed"]);
+        for cell in cells {
+            seen.row([cell.pool, verdict(cell), &cell.observed]);
+        }
+        report.heading(format!("{}. {}", fault.id, fault.name));
+        report.text(format!("To pass: {}.", fault.right_result)).table(seen);
+    }
+
+    let mut matrix = Table::new(["fault"].into_iter().chain(contenders.iter().map(|contender| contender.name)));
+    for (fault, cells) in rows() {
+        let title = format!("{}. {}", fault.id, fault.name);
+        matrix.row([title.as_str()].into_iter().chain(cells.iter().map(&verdict)));
+    }
+    let passed = |pool: &str| cells.iter().filter(|cell| cell.pool == pool && cell.pass).count();
+    let score = |pool: &str| format!("{} of {}", passed(pool), faults.len());
+    matrix.row(["Passed".to_owned()].into_iter().chain(contenders.iter().map(|contender| score(contender.name))));
+    report.heading("The matrix").table(matrix);
+    report.check(
+        "pgweir survives every fault on its defaults",
+        passed(PGWEIR.name) == faults.len(),
+        score(PGWEIR.name),
+    );
+    report
+}

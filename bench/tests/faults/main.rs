@@ -1,0 +1,75 @@
+//! pgweir survives each fault of the matrix and a short soak, and the faults do catch a pool without its safeguards.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use pgweir::{Pool, Validation};
+use pgweir_bench::faults::{Arena, Contender, FAULTS, Outcome, PGWEIR};
+use pgweir_bench::report::Verdict;
+use pgweir_bench::soak;
+use tokio::sync::RwLock;
+
+/// Tests share their machine, so each deadline is stretched. It stays far short of what a pool without the
+/// safeguard takes, and `pgweir-bench faults` holds pgweir to the real ones.
+const SLACK: u32 = 3;
+const MEASURES_MEMORY: usize = 16;
+
+/// The process's memory can be measured only while no other test is using any.
+static PROCESS: RwLock<()> = RwLock::const_new(());
+
+async fn trial(id: usize, contender: Contender) -> Outcome {
+    let _alone = if id == MEASURES_MEMORY { Some(PROCESS.write().await) } else { None };
+    let _shared = if id == MEASURES_MEMORY { None } else { Some(PROCESS.read().await) };
+    Arena::start(SLACK).await.unwrap().trial(&FAULTS[id - 1], contender).await.unwrap()
+}
+
+macro_rules! survives {
+    ($($id:literal $name:ident,)*) => {
+        $(#[tokio::test]
+        async fn $name() {
+            let outcome = trial($id, PGWEIR).await;
+            assert!(outcome.pass, "wanted: {}\nobserved: {}", FAULTS[$id - 1].right_result, outcome.observed);
+        })*
+    };
+}
+
+survives! {
+    1 a_query_succeeds_just_after_the_idle_backends_are_terminated,
+    2 queries_succeed_after_the_servers_idle_timeout,
+    3 a_query_succeeds_when_idle_connections_are_black_holed,
+    4 queries_succeed_after_a_nat_forgets_idle_connections,
+    5 service_resumes_as_soon_as_a_restarted_server_is_back,
+    6 each_kind_of_failed_connect_names_its_cause,
+    7 a_transaction_left_open_is_rolled_back_with_no_further_borrow,
+    8 no_session_state_reaches_the_next_borrower,
+    9 dropped_queries_stop_on_the_server,
+    10 cancelled_acquires_cost_no_connections,
+    11 a_leak_is_traced_to_its_line,
+    12 a_nested_acquire_is_traced_to_both_lines,
+    13 a_cached_statement_survives_an_added_column,
+    14 callers_past_the_cap_are_refused_at_once,
+    15 the_server_keeps_a_bounded_number_of_statements,
+    16 a_huge_rows_buffer_is_given_back,
+}
+
+#[tokio::test]
+async fn the_faults_catch_a_pool_whose_safeguards_are_off() {
+    let unguarded = Contender {
+        open: |url, size| {
+            let pool = Pool::builder(url).ignore_environment().max_size(size).validation(Validation::Off);
+            Ok(Rc::new(pool.reset_session(false).max_waiters(1_000_000).build()?))
+        },
+        ..PGWEIR
+    };
+    for id in [4, 8, 14] {
+        let outcome = trial(id, unguarded).await;
+        assert!(!outcome.pass, "fault {id} was passed: {}", outcome.observed);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_soak_loses_nothing_and_crosses_nothing() {
+    let _shared = PROCESS.read().await;
+    let report = soak::run(soak::Options { duration: Duration::from_secs(12), seed: 1 }).await.unwrap();
+    assert_ne!(report.verdict(), Verdict::Fail, "{}", report.to_terminal());
+}
