@@ -162,7 +162,7 @@ fn report(faults: &[&Fault], contenders: &[Contender], cells: &[Cell], version: 
     let mut matrix = Table::new(["fault"].into_iter().chain(contenders.iter().map(|contender| contender.name)));
     for (fault, cells) in rows() {
         let title = format!("{}. {}", fault.id, fault.name);
-        matrix.row([title.as_str()].into_iter().chain(cells.iter().map(&verdict)));
+        matrix.row([title].into_iter().chain(cells.iter().map(|cell| verdict(cell).to_owned())));
     }
     let passed = |pool: &str| cells.iter().filter(|cell| cell.pool == pool && cell.pass).count();
     let score = |pool: &str| format!("{} of {}", passed(pool), faults.len());
