@@ -40,6 +40,8 @@ pub(super) async fn server_idle_timeout(scene: &mut Scene) -> Result<Outcome> {
     let set = format!("alter database {} set idle_session_timeout = {}", scene.database, limit.as_millis());
     scene.observer.batch_execute(&set).await?;
     let pool = scene.pool().await?;
+    let in_force = pool.one_shot("select current_setting('idle_session_timeout')").await?;
+    ensure!(in_force != "0", "the server has no idle timeout");
     sleep(limit + LULL).await;
     use_all(&*pool).await?;
     Outcome::of(true, "succeeded on every connection")

@@ -62,7 +62,7 @@ pub(super) async fn leak(scene: &mut Scene) -> Result<Outcome> {
     // A pool may well log just after it has woken the caller.
     sleep(Duration::from_millis(100)).await;
     let is_logged = scene.log()?.contains(&site);
-    Outcome::of(is_logged, format!("\"{error}\", {} the log", if is_logged { "and so does" } else { "but not" }))
+    Outcome::of(is_logged, format!("\"{error}\"; the line is {} the log", if is_logged { "also in" } else { "not in" }))
 }
 
 pub(super) async fn nested_acquire(scene: &mut Scene) -> Result<Outcome> {
