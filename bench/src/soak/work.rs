@@ -19,9 +19,8 @@ const INSPECT: &str = "select $1::int8, concat_ws(', ',
     case when current_setting('soak.owner', true) <> '' then 'a setting' end,
     case when current_user <> session_user then 'a role' end,
     case when pg_current_xact_id_if_assigned() is not null then 'a transaction' end,
-    case when pg_advisory_unlock_shared(1) then 'an advisory lock' end,
-    (select 'a LISTEN' from pg_listening_channels()))
-    from set_config('client_min_messages', 'error', true), set_config('log_min_messages', 'error', true)";
+    (select 'an advisory lock' from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()),
+    (select 'a LISTEN' from pg_listening_channels()))";
 const LITTER: &str =
     "select set_config('soak.owner', 'me', false), pg_advisory_lock_shared(1); listen soak; set role pg_monitor";
 
