@@ -52,9 +52,9 @@ pub struct Settings {
     /// How long an unused connection is kept
     #[arg(long, default_value = "10m", value_name = "TIME|off")]
     pub idle_timeout: Limit,
-    /// How often an unused connection is pinged
-    #[arg(long, default_value = "2m", value_name = "TIME|off")]
-    pub keepalive: Limit,
+    /// How often an unused connection is pinged [default: the pool's]
+    #[arg(long, value_name = "TIME|off")]
+    pub keepalive: Option<Limit>,
     /// How a connection is checked before it is lent
     #[arg(long, value_enum, default_value_t = Validate::Probe)]
     pub validation: Validate,
@@ -94,7 +94,7 @@ impl Settings {
             ("max-waiters", self.max_waiters.to_string()),
             ("max-lifetime", self.max_lifetime.to_string()),
             ("idle-timeout", self.idle_timeout.to_string()),
-            ("keepalive", self.keepalive.to_string()),
+            ("keepalive", self.keepalive.map_or("default".into(), |interval| interval.to_string())),
             ("validation", flag_value(&self.validation)),
             ("leak-threshold", self.leak_threshold.to_string()),
             ("reclaim-after", self.reclaim_after.to_string()),
@@ -104,6 +104,8 @@ impl Settings {
 
     /// Gives a builder the pool's part of these settings.
     pub fn apply_to(&self, builder: Builder) -> Builder {
+        // The pool refuses a keepalive that was chosen and could never come round, so none is chosen unasked.
+        let builder = self.keepalive.into_iter().fold(builder, |builder, interval| builder.keepalive(interval.0));
         builder
             .name("server")
             .max_size(self.pool)
@@ -112,7 +114,6 @@ impl Settings {
             .max_waiters(self.max_waiters)
             .max_lifetime(self.max_lifetime.0)
             .idle_timeout(self.idle_timeout.0)
-            .keepalive(self.keepalive.0)
             .leak_threshold(self.leak_threshold.0)
             .reclaim_after(self.reclaim_after.0)
             .validation(match self.validation {

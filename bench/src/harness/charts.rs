@@ -4,6 +4,17 @@ use pgweir_chart::{Colour, Figure, Panel, Row, Series};
 
 use super::{Outcome, Request, Run, Sample};
 
+/// Where a row is in its figure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    /// It names the runs and the markers.
+    Top,
+    /// It names neither those nor the time axis.
+    Middle,
+    /// It names the time axis.
+    Bottom,
+}
+
 /// One gauge of a run, as points.
 pub fn gauge(run: &Run, read: impl Fn(&Sample) -> usize) -> impl Iterator<Item = (f64, f64)> {
     run.samples.iter().map(move |sample| (sample.at.as_secs_f64(), read(sample) as f64))
@@ -28,18 +39,13 @@ pub fn timeline(title: &str, runs: &[&Run]) -> Figure {
         ]
     };
     Figure::new(title)
-        .row(top_row("Connections", runs, connections).counts())
-        .row(row("", "Waiting", runs, false, queues).counts())
+        .row(row(Place::Top, "Connections", runs, connections).counts())
+        .row(row(Place::Middle, "Waiting", runs, queues).counts())
         .row(latency_row(runs))
 }
 
-/// A row that names the runs and their markers.
-pub fn top_row(y_title: &str, runs: &[&Run], series: impl Fn(&Run) -> Vec<Series>) -> Row {
-    row("", y_title, runs, true, series)
-}
-
 /// A dot for each request, at the time when it was due.
-pub fn latency_row(runs: &[&Run]) -> Row {
+fn latency_row(runs: &[&Run]) -> Row {
     let by_outcome = |run: &Run| {
         let dots = |name: &str, colour, outcome, is_ping: bool| {
             let requests =
@@ -52,15 +58,16 @@ pub fn latency_row(runs: &[&Run]) -> Row {
         let series = series.map(|(outcome, colour)| dots(&outcome.to_string(), colour, outcome, false));
         series.chain([dots("/ping", Colour::Green, Outcome::Ok, true)]).collect()
     };
-    row("seconds", "Request latency", runs, false, by_outcome).log_seconds()
+    row(Place::Bottom, "Request latency", runs, by_outcome).log_seconds()
 }
 
-fn row(x_title: &str, y_title: &str, runs: &[&Run], named: bool, series: impl Fn(&Run) -> Vec<Series>) -> Row {
-    let name = |text| if named { text } else { "" };
+/// A panel for each run, over time, with the end of the load marked.
+pub fn row(place: Place, y_title: &str, runs: &[&Run], series: impl Fn(&Run) -> Vec<Series>) -> Row {
+    let name = |text| if place == Place::Top { text } else { "" };
     let panels = runs.iter().map(|run| {
         let panel = Panel::new(name(&run.name), series(run)).marker(run.load_ends.as_secs_f64(), name("load ends"));
         run.restart_at.into_iter().fold(panel, |panel, at| panel.marker(at.as_secs_f64(), name("restart")))
     });
     let end = runs.iter().filter_map(|run| run.samples.last()).map(|sample| sample.at).max().unwrap_or_default();
-    Row::new(x_title, y_title, panels).x_range(0.0, end.as_secs_f64())
+    Row::new(if place == Place::Bottom { "seconds" } else { "" }, y_title, panels).x_range(0.0, end.as_secs_f64())
 }

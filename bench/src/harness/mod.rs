@@ -27,7 +27,8 @@ pub use schedule::Schedule;
 use crate::database::Database;
 use crate::progress::Progress;
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+/// Not a round figure, or it would keep landing on the arrivals of an evenly spaced load.
+const SAMPLE_EVERY: Duration = Duration::from_millis(97);
 
 /// What a scenario works with.
 pub struct Lab {

@@ -10,7 +10,8 @@ use pgweir_server::{Limit, Route, Settings, Validate};
 use super::{Findings, Scenario};
 use crate::harness::flags::{count, time as duration};
 
-use crate::harness::{Lab, Load, Outcome, Plan, Run, Schedule, charts, tables};
+use crate::harness::charts::{self, Place};
+use crate::harness::{Lab, Load, Outcome, Plan, Run, Schedule, tables};
 use crate::report::Report;
 use crate::report::units::time;
 
@@ -48,7 +49,7 @@ impl Stale {
     /// The four runs, against whatever `expose` sets up to drop their connections.
     async fn four_runs(&self, lab: &Lab, prefix: &str, expose: impl Fn(&mut Plan)) -> Result<Vec<Run>> {
         let pool = self.pool as usize;
-        let bare = Settings { pool, validation: Validate::Off, keepalive: Limit::OFF, ..Settings::default() };
+        let bare = Settings { pool, validation: Validate::Off, keepalive: Some(Limit::OFF), ..Settings::default() };
         let (max_lifetime, validation) = (self.lifetime.into(), Validate::Probe);
         let mut runs = Vec::new();
         for (name, settings) in [
@@ -83,9 +84,22 @@ impl Stale {
                 ),
             ]
         };
-        let figure = Figure::new(title).row(charts::top_row("Connections", &runs, believed_and_real).counts());
-        let caption = "Each burst has one request for each connection, so its dots overlap.";
-        report.chart(chart, caption, figure.row(charts::latency_row(&runs)).to_svg()?);
+        let so_far = |run: &Run| {
+            let ended = |outcome| {
+                charts::gauge(run, move |sample| {
+                    run.with(outcome).filter(|request| request.ended() <= sample.at).count()
+                })
+            };
+            vec![
+                Series::steps("ok", Colour::Green, ended(Outcome::Ok)),
+                Series::filled_steps("failed", Colour::Red, ended(Outcome::Failed)),
+            ]
+        };
+        let figure = Figure::new(title)
+            .row(charts::row(Place::Top, "Connections", &runs, believed_and_real).counts())
+            .row(charts::row(Place::Bottom, "Requests so far", &runs, so_far).counts());
+        let caption = "The idle clock starts a moment after the first burst, when the pool has reset each session.";
+        report.chart(chart, caption, figure.to_svg()?);
         Ok(())
     }
 

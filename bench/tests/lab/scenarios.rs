@@ -6,7 +6,7 @@ const STARVE: &str =
     "--pool 2 --workers 16 --slow 400ms --slow-rate 16 --ping-rate 5 --duration 4s --timeout 200ms --max-waiters 4";
 const LEAK: &str =
     "--pool 4 --rate 20 --fail-every 8 --timeout 500ms --leak-threshold 500ms --reclaim-after 800ms --duration 4s";
-const STALE: &str = "--pool 2 --server-limit 1s --idle 1600ms --lifetime 400ms";
+const STALE: &str = "--pool 2 --server-limit 1s --idle 2500ms --lifetime 500ms";
 const HOLD: &str = "--pool 4 --rate 25 --rows 4 --decorate 250ms --duration 4s --timeout 3s";
 const SIZE: &str = "--cores 1 --spindles 0 --max-pool 4 --rounds 1 --duration 200ms";
 

@@ -37,8 +37,8 @@ impl Axis {
             Scale::Linear => Self::between(0.0, most * HEADROOM),
             Scale::Counts => Self { scale, low: 0.0, high: most.max(1.0) * HEADROOM },
             Scale::LogSeconds => {
-                let low = 10_f64.powf(least.clamp(SHORTEST_SECONDS, 1e-2).log10().floor());
-                Self { scale, low, high: most.max(low * 100.0) * 3.0 }
+                let low = 10_f64.powf(least.clamp(SHORTEST_SECONDS, 1.0).log10().floor());
+                Self { scale, low, high: most.max(low * 10.0) * 3.0 }
             }
         }
     }

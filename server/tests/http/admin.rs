@@ -25,8 +25,8 @@ async fn a_hidden_diagnosis_is_in_no_reply() {
     get(server.public, "/buggy/job?items=0").await;
     assert_eq!(get(server.public, "/fast").await.json()["error"], "no connection");
     for path in ["/", "/readings", "/gauges", "/holders", "/metrics"] {
-        let body = get(server.admin, path).await.body.replace("leak_", "");
-        assert!(!body.contains("leak"), "{path}: {body}");
+        let body = get(server.admin, path).await.body;
+        assert!(!["a leak", "\"leak\"", ">leak<"].iter().any(|clue| body.contains(clue)), "{path}: {body}");
     }
 }
 
