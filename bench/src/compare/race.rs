@@ -1,0 +1,173 @@
+//! Times contestants side by side: warmed, in turns, with the order rotated each round.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Barrier, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures_util::future::BoxFuture;
+use hdrhistogram::Histogram;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+
+/// One way of doing a workload.
+pub struct Contestant {
+    pub name: &'static str,
+    task: Box<dyn Fn(Meter) -> BoxFuture<'static, Result<()>>>,
+}
+
+impl Contestant {
+    /// `task` is the body of each task: it does one operation for each [`Meter::next`].
+    pub fn new<S: Clone + 'static, F>(name: &'static str, state: S, task: impl Fn(S, Meter) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self { name, task: Box::new(move |meter| Box::pin(task(state.clone(), meter))) }
+    }
+}
+
+/// How a workload is driven.
+#[derive(Clone, Copy)]
+pub struct Drive {
+    pub tasks: usize,
+    /// One operation in this many is timed, so that the clock does not swamp a short one.
+    pub timed_one_in: u64,
+}
+
+struct Tally {
+    operations: u64,
+    latency: Histogram<u64>,
+}
+
+/// Counts and times one task's operations, and tells it when to stop.
+pub struct Meter {
+    own: Tally,
+    timed_one_in: u64,
+    until_timed: u64,
+    started: Option<Instant>,
+    random: fastrand::Rng,
+    stop: Arc<AtomicBool>,
+    total: Arc<Mutex<Tally>>,
+}
+
+impl Meter {
+    /// Ends one operation and begins the next, with a number from 1 to [`KEYS`] to do it on.
+    #[inline]
+    pub fn next(&mut self) -> Option<i32> {
+        if let Some(started) = self.started.take() {
+            self.own.latency.saturating_record(started.elapsed().as_nanos() as u64);
+        }
+        if self.stop.load(Relaxed) && self.own.operations > 0 {
+            return None;
+        }
+        self.own.operations += 1;
+        self.until_timed -= 1;
+        if self.until_timed == 0 {
+            (self.until_timed, self.started) = (self.timed_one_in, Some(Instant::now()));
+        }
+        Some(self.random.i32(1..=KEYS))
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        let mut total = self.total.lock().expect("no holder panics");
+        total.operations += self.own.operations;
+        total.latency.add(&self.own.latency).expect("the bounds are the same");
+    }
+}
+
+pub const KEYS: i32 = 100_000;
+
+/// What one contestant did, over all rounds.
+pub struct Record {
+    pub name: &'static str,
+    pub per_second: Vec<f64>,
+    pub cpu_per_operation: Vec<f64>,
+    latency: Histogram<u64>,
+}
+
+impl Record {
+    pub fn latency(&self, quantile: f64) -> Duration {
+        Duration::from_nanos(self.latency.value_at_quantile(quantile))
+    }
+
+    pub fn cpu(&self) -> Duration {
+        Duration::from_secs_f64(median(&self.cpu_per_operation))
+    }
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+}
+
+fn histogram() -> Histogram<u64> {
+    Histogram::new_with_bounds(1, 600_000_000_000, 2).expect("the bounds are valid")
+}
+
+pub async fn race(contestants: &[Contestant], drive: Drive, rounds: usize, turn: Duration) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for contestant in contestants {
+        take_turn(contestant, drive, turn / 2, 0).await?;
+        let (per_second, cpu_per_operation) = Default::default();
+        records.push(Record { name: contestant.name, per_second, cpu_per_operation, latency: histogram() });
+    }
+    for round in 0..rounds {
+        for index in (0..contestants.len()).map(|place| (place + round) % contestants.len()) {
+            let (started, cpu_before) = (Instant::now(), workers_cpu().await);
+            let tally = take_turn(&contestants[index], drive, turn, round as u64 + 1).await?;
+            let (elapsed, cpu) = (started.elapsed(), workers_cpu().await - cpu_before);
+            let (record, tally) = (&mut records[index], tally.lock().expect("no holder panics"));
+            record.per_second.push(tally.operations as f64 / elapsed.as_secs_f64());
+            record.cpu_per_operation.push(cpu.as_secs_f64() / tally.operations as f64);
+            record.latency.add(&tally.latency)?;
+        }
+    }
+    Ok(records)
+}
+
+async fn take_turn(contestant: &Contestant, drive: Drive, turn: Duration, seed: u64) -> Result<Arc<Mutex<Tally>>> {
+    let empty = || Tally { operations: 0, latency: histogram() };
+    let (stop, total) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(empty())));
+    let mut tasks: JoinSet<_> = (0..drive.tasks as u64)
+        .map(|task| {
+            (contestant.task)(Meter {
+                own: empty(),
+                timed_one_in: drive.timed_one_in,
+                until_timed: 1,
+                started: None,
+                random: fastrand::Rng::with_seed(seed << 32 | task),
+                stop: stop.clone(),
+                total: total.clone(),
+            })
+        })
+        .collect();
+    // On a thread of its own, since a contestant that never yields would starve tokio's timer.
+    let alarm = std::thread::spawn(move || {
+        std::thread::sleep(turn);
+        stop.store(true, Relaxed);
+    });
+    while let Some(task) = tasks.join_next().await {
+        task?.with_context(|| format!("{} failed", contestant.name))?;
+    }
+    drop(alarm);
+    Ok(total)
+}
+
+/// The CPU time of the runtime's workers, where all clients run, without that of the delaying proxy.
+async fn workers_cpu() -> Duration {
+    let workers = Handle::current().metrics().num_workers();
+    let barrier = Arc::new(Barrier::new(workers));
+    let readings = (0..workers).map(|_| {
+        let barrier = barrier.clone();
+        async move {
+            // Blocking until all have arrived puts each reading on a different worker.
+            barrier.wait();
+            Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+        }
+    });
+    readings.collect::<JoinSet<_>>().join_all().await.into_iter().sum()
+}

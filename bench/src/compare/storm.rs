@@ -1,0 +1,41 @@
+//! Many waiters timing out together. The cost should grow with their number and no faster.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use pgweir::ErrorKind;
+use tokio::task::JoinSet;
+
+use super::field::Address;
+use super::race::median;
+use crate::report::Report;
+use crate::report::units::{number, time};
+
+/// Long enough for a connect, and for all of them to join the queue.
+const TIMEOUT: Duration = Duration::from_millis(300);
+
+pub async fn report(at: &Address, rounds: usize, report: &mut Report) -> Result<()> {
+    let (mut few, mut many) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        few.push(storm(at, 10_000).await?);
+        many.push(storm(at, 100_000).await?);
+    }
+    let [few, many] = [few, many].map(|times| Duration::from_secs_f64(median(&times)));
+    let growth = many.div_duration_f64(few);
+    let observed = format!("{} against {}: {} times", time(many), time(few), number(growth));
+    report.check("100,000 waiters time out in under 20 times the time of 10,000", growth < 20.0, observed);
+    Ok(())
+}
+
+/// The seconds from the first waiter's start to the last one's error, beyond the timeout itself.
+async fn storm(at: &Address, waiters: usize) -> Result<f64> {
+    let pool = at.pgweir().max_size(1).max_waiters(waiters).acquire_timeout(TIMEOUT).build()?;
+    let _held = pool.acquire().await?;
+    let started = Instant::now();
+    let tasks = (0..waiters).map(|_| {
+        let pool = pool.clone();
+        async move { pool.ready().await.is_err_and(|error| error.kind() == ErrorKind::TimedOut) }
+    });
+    ensure!(tasks.collect::<JoinSet<_>>().join_all().await.into_iter().all(|timed_out| timed_out), "one was served");
+    Ok((started.elapsed() - TIMEOUT).as_secs_f64())
+}
