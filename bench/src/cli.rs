@@ -70,6 +70,9 @@ enum Measurement {
     Lab(Story),
     /// Score the pool's diagnosis over seeded trials
     Diagnose(Trials),
+    /// Time pgweir beside deadpool, bb8, sqlx and others, on a private server
+    #[cfg(feature = "peers")]
+    Compare(crate::compare::Options),
     /// Try sixteen faults on pgweir and on other pools, and show what the next user saw
     Faults(crate::faults::Options),
     /// Run mixed work under random faults, then audit every write
@@ -86,6 +89,8 @@ impl Measurement {
             Self::Hold(command) => command.run().await,
             Self::Lab(command) => command.run().await,
             Self::Diagnose(command) => command.run().await,
+            #[cfg(feature = "peers")]
+            Self::Compare(options) => crate::compare::run(options).await,
             Self::Faults(options) => crate::faults::run(options).await,
             Self::Soak(options) => crate::soak::run(options).await,
         }

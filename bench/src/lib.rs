@@ -4,6 +4,8 @@
 //! [`scenarios`] are the exercises, and the [`harness`] runs a server under load for them.
 
 pub mod cli;
+#[cfg(feature = "peers")]
+pub mod compare;
 pub mod database;
 pub mod diagnosis;
 pub mod faults;

@@ -45,8 +45,9 @@ impl Field {
         let server = spawn_blocking(|| server.start()).await??;
         let proxy = Proxy::start(server.address()).await?;
         proxy.set_latency(Duration::from_millis(1));
-        let [near, far] = [server.address(), proxy.address()]
-            .map(|address| Address(format!("postgres://postgres:{}@{address}/postgres?sslmode=disable", server.password())));
+        let [near, far] = [server.address(), proxy.address()].map(|address| {
+            Address(format!("postgres://postgres:{}@{address}/postgres?sslmode=disable", server.password()))
+        });
 
         let mut connection = near.pgweir().connect().await?;
         let create = format!(
@@ -65,7 +66,10 @@ impl Field {
 #[inline]
 pub fn check_item(key: i32, (id, name, price, stocked): (i32, &str, f64, bool)) -> Result<()> {
     let named = name.strip_prefix("item ").and_then(|number| number.parse().ok());
-    ensure!(id == key && named == Some(key) && price * 4.0 == f64::from(key) && stocked == (key % 2 == 0), "a wrong row");
+    ensure!(
+        id == key && named == Some(key) && price * 4.0 == f64::from(key) && stocked == (key % 2 == 0),
+        "a wrong row"
+    );
     Ok(())
 }
 

@@ -125,19 +125,30 @@ fn write_tables(races: &[(Workload, Vec<Record>, Outcome)], report: &mut Report)
     let mut turns = Vec::new();
     for (workload, records, Outcome { name, peer, ratio, ratio_min, ratio_max, target }) in races {
         let (range, target) = (format!("{ratio_min:.2} to {ratio_max:.2}"), format!("{target}"));
-        summary.row([name, workload.work, peer, &format!("{ratio:.2}"), &range, &target]);
+        summary.row([*name, workload.work, peer, &format!("{ratio:.2}"), &range, &target]);
         for (place, record) in records.iter().enumerate() {
             let ratio = if place == 0 { String::new() } else { format!("{:.2}", median(&ratios(&records[0], record))) };
             let [p50, p99, cpu] = [record.latency(0.5), record.latency(0.99), record.cpu()].map(time);
             let name = if place == 0 { name } else { "" };
             detail.row([name, record.name, &number(median(&record.per_second)), &p50, &p99, &cpu, &ratio]);
-            turns.extend(record.per_second.iter().zip(&record.cpu_per_operation).enumerate().map(|(round, (rate, cpu))| {
-                Turn { workload: workload.name, contestant: record.name, round, per_second: *rate, cpu_ns_per_operation: cpu * 1e9 }
-            }));
+            turns.extend(record.per_second.iter().zip(&record.cpu_per_operation).enumerate().map(
+                |(round, (rate, cpu))| Turn {
+                    workload: workload.name,
+                    contestant: record.name,
+                    round,
+                    per_second: *rate,
+                    cpu_ns_per_operation: cpu * 1e9,
+                },
+            ));
         }
     }
     let outcomes: Vec<_> = races.iter().map(|(_, _, outcome)| outcome).collect();
-    report.table(summary).heading("Each client").table(detail).summary("workloads", outcomes).csv("turns.csv", turns)?;
+    report
+        .table(summary)
+        .heading("Each client")
+        .table(detail)
+        .summary("workloads", outcomes)
+        .csv("turns.csv", turns)?;
     Ok(())
 }
 
@@ -150,5 +161,9 @@ fn check(workload: &Workload, records: &[Record], outcome: &Outcome, report: &mu
         Some(Also::NoWorseP99) => ("no worse p99", ours.latency(0.99), theirs.latency(0.99), 1),
         Some(Also::HalfTheCpu) => ("half the client CPU", ours.cpu(), theirs.cpu(), 2),
     };
-    report.check(format!("{name}: {claim}"), ours * factor <= theirs, format!("{} against {}", time(ours), time(theirs)));
+    report.check(
+        format!("{name}: {claim}"),
+        ours * factor <= theirs,
+        format!("{} against {}", time(ours), time(theirs)),
+    );
 }

@@ -154,7 +154,8 @@ pub async fn transaction(at: &Address) -> Result<Vec<Contestant>> {
         contestant!("deadpool", at.deadpool(Fast)?, get, |open, key| {
             async { open.execute(&open.prepare_cached(UPDATE).await?, &[&key]).await }
         }),
-        contestant!("bb8", at.bb8(Pings::Off).await?, get, |open, key| open.execute_typed(UPDATE, &[(&key, Type::INT4)])),
+        contestant!("bb8", at.bb8(Pings::Off).await?, get, |open, key| open
+            .execute_typed(UPDATE, &[(&key, Type::INT4)])),
         Contestant::new("sqlx", at.sqlx(Pings::Off).await?, |pool, mut meter| async move {
             while let Some(key) = meter.next() {
                 let mut open = pool.begin().await?;

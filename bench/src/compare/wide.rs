@@ -64,7 +64,9 @@ pub async fn wide_rows(at: &Address) -> Result<Vec<Contestant>> {
         }};
     }
     let sql: Arc<str> = format!("select {} from generate_series(1, 100) n", ["n"; 200].join(", ")).into();
-    pair!(at, "", sql, |ours, _| check!(ours.query(&sql, &[]).await?), &sql, |theirs, wide, _| check!(theirs.query(wide, &[]).await?))
+    pair!(at, "", sql, |ours, _| check!(ours.query(&sql, &[]).await?), &sql, |theirs, wide, _| check!(
+        theirs.query(wide, &[]).await?
+    ))
 }
 
 pub async fn stream(at: &Address) -> Result<Vec<Contestant>> {
@@ -203,6 +205,7 @@ pub async fn connect(field: &Field, tls: bool) -> Result<Vec<Contestant>> {
 
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(field.authority.certificate().as_bytes())?)?;
+    #[allow(deprecated, reason = "the peer gets the same cryptography as pgweir")]
     let secure = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let secure = secure.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
     let state = (url("require").parse::<tokio_postgres::Config>()?, MakeRustlsConnect::new(secure));
