@@ -3,7 +3,7 @@
 use std::env;
 use std::process::{Command, Stdio};
 
-use pgweir::{Pool, PreparedStatements};
+use pgweir::{ErrorKind, Pool, PreparedStatements};
 use pgweir_rig::{PgBouncer, Postgres};
 use tokio::task::JoinSet;
 
@@ -125,4 +125,30 @@ async fn a_column_added_behind_pgbouncer_is_seen() {
     assert_eq!(pool.query_one("select * from grown", &[]).await.unwrap().len(), 1);
     postgres.psql("alter table grown add b text default 'new'").unwrap();
     assert_eq!(pool.query_one("select * from grown", &[]).await.unwrap().get::<_, &str>("b"), "new");
+}
+
+#[tokio::test]
+async fn a_login_that_pgbouncer_refuses_fails_callers_at_once() {
+    let postgres = Postgres::start().unwrap();
+    let pgbouncer = two_backends(&postgres, false);
+    let url = postgres.url_via(pgbouncer.address());
+    for (url, cause) in [(url.replace(postgres.password(), "wrong"), "authentication"), (url + "_absent", "database")] {
+        let error = builder(&url).build().unwrap().execute("select 1", &[]).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Connect && error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn in_session_mode_state_lasts_for_a_lease_and_no_longer() {
+    let postgres = Postgres::start().unwrap();
+    let pgbouncer = PgBouncer::start(&postgres, &[("pool_mode", "session")]).unwrap();
+    let url = postgres.url_via(pgbouncer.address()) + "?application_name=shop";
+    let pool = builder(&url).max_size(1).build().unwrap();
+    let look = "select current_setting('work_mem') || ' ' || current_setting('application_name')";
+
+    let mut lease = pool.acquire().await.unwrap();
+    lease.batch_execute("set work_mem = '7MB'; set application_name = 'changed'").await.unwrap();
+    assert_eq!(lease.query_one(look, &[]).await.unwrap().get::<_, &str>(0), "7MB changed");
+    drop(lease);
+    assert_eq!(pool.query_one(look, &[]).await.unwrap().get::<_, &str>(0), "4MB shop");
 }

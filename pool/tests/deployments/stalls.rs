@@ -58,3 +58,15 @@ async fn a_first_host_that_stalls_leaves_time_for_the_second() {
         assert_eq!((proxy.opened(), pool.metrics().connect_failures), (1, 0), "{stage:?}");
     }
 }
+
+#[tokio::test]
+async fn a_silent_first_host_is_tried_last_while_its_connect_still_hangs() {
+    let postgres = Postgres::start().unwrap();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = format!("{},{}", silent.local_addr().unwrap(), postgres.address());
+    let pool = builder(&format!("postgres://postgres:{}@{hosts}", postgres.password())).acquire_timeout(PATIENT);
+    let pool = pool.connect_timeout(2 * PATIENT).build().unwrap();
+
+    let leases = futures_util::future::try_join_all((0..5).map(|_| pool.acquire())).await.unwrap();
+    assert_eq!(pool.status().active, leases.len());
+}
