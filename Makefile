@@ -1,6 +1,6 @@
 # Each target is a thin call of pgweir-bench or cargo. ARGS passes flags: make starve ARGS="--pool 8"
 
-BENCH = cargo run --release --locked -p pgweir-bench
+BENCH = --release --locked -p pgweir-bench
 SCENARIOS = starve leak size stale hold lab diagnose soak
 
 .PHONY: help $(SCENARIOS) mystery serve faults compare test test-all lint postgres
@@ -24,17 +24,20 @@ help:
 	@echo
 	@echo 'Results go to target/lab/NAME/. ARGS passes flags: make starve ARGS=--help'
 
-# With a server of the user's own, none has to be installed here.
-DATABASE = $(if $(findstring --database-url,$(ARGS)),,postgres)
+# Builds the bench with the cargo flags given, and installs PostgreSQL if it finds none and needs one.
+prepare = cargo build $(1) $(if $(findstring --database-url,$(ARGS)),,&& sh bench/ensure-postgres.sh $(1))
 
-$(SCENARIOS): $(DATABASE)
-	@$(BENCH) -- $@ --out target/lab/$@ $(ARGS)
+$(SCENARIOS):
+	@$(call prepare,$(BENCH))
+	@cargo run --quiet $(BENCH) -- $@ --out target/lab/$@ $(ARGS)
 
-faults compare: $(DATABASE)
-	@$(BENCH) --features peers -- $@ --out target/lab/$@ $(ARGS)
+faults compare:
+	@$(call prepare,$(BENCH) --features peers)
+	@cargo run --quiet $(BENCH) --features peers -- $@ --out target/lab/$@ $(ARGS)
 
-mystery serve: $(DATABASE)
-	@$(BENCH) -- $@ $(ARGS)
+mystery serve:
+	@$(call prepare,$(BENCH))
+	@cargo run --quiet $(BENCH) -- $@ $(ARGS)
 
 test: postgres
 	cargo test --workspace --locked $(ARGS)
@@ -47,4 +50,4 @@ lint:
 	cargo clippy --workspace --locked --all-targets --all-features -- -D warnings
 
 postgres:
-	@sh bench/ensure-postgres.sh
+	@$(call prepare,--locked -p pgweir-bench)

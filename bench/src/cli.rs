@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::diagnosis::mystery::Mystery;
 use crate::diagnosis::trials::Trials;
@@ -99,17 +98,22 @@ impl Measurement {
 
 impl Command {
     async fn run(self, out: &Path) -> Result<ExitCode> {
+        let signalled = pgweir_server::signalled()?;
         match self {
-            Self::Measure(measurement) => return measure(measurement, out).await,
-            Self::Mystery(mystery) => mystery.run().await?,
-            Self::Serve(serve) => serve.run().await?,
-            Self::ChildServer => child::serve_for_parent().await?,
+            Self::Measure(measurement) => unless(signalled, measure(measurement, out)).await,
+            Self::Mystery(mystery) => {
+                unless(signalled, async { mystery.run().await.map(|()| ExitCode::SUCCESS) }).await
+            }
+            Self::Serve(serve) => serve.run_until(signalled).await.map(|()| ExitCode::SUCCESS),
+            Self::ChildServer => child::serve_for_parent(signalled).await.map(|()| ExitCode::SUCCESS),
             Self::FindPostgres => match pgweir_rig::binaries() {
-                Err(pgweir_rig::Error::NoBinaries) => return Ok(ExitCode::from(NO_POSTGRES)),
-                folder => say(folder?.display()),
+                Err(pgweir_rig::Error::NoBinaries) => Ok(ExitCode::from(NO_POSTGRES)),
+                folder => {
+                    say(folder?.display());
+                    Ok(ExitCode::SUCCESS)
+                }
             },
         }
-        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -119,7 +123,7 @@ pub fn main() -> ExitCode {
     let Cli { command, out } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let out = out.unwrap_or_else(|| Path::new("pgweir-results").join(matches.subcommand_name().unwrap_or_default()));
     // The runtime is dropped before this returns, and with it every task and what the task owns.
-    let ended = Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(until_signalled(command, &out)));
+    let ended = Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(command.run(&out)));
     ended.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::from(COULD_NOT_RUN)
@@ -127,18 +131,15 @@ pub fn main() -> ExitCode {
 }
 
 /// A signal drops the command's future, so all clean-up belongs in `Drop`.
-async fn until_signalled(command: Command, out: &Path) -> Result<ExitCode> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
+async fn unless(
+    signalled: impl Future<Output = ()>,
+    command: impl Future<Output = Result<ExitCode>>,
+) -> Result<ExitCode> {
     tokio::select! {
         biased;
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-        _ = hangup.recv() => {}
-        ended = command.run(out) => return ended,
+        () = signalled => Ok(ExitCode::from(INTERRUPTED)),
+        ended = command => ended,
     }
-    Ok(ExitCode::from(INTERRUPTED))
 }
 
 async fn measure(measurement: Measurement, out: &Path) -> Result<ExitCode> {

@@ -29,7 +29,7 @@ const FREE_SLOTS: &str = "
 /// Which server to use.
 #[derive(clap::Args, Clone, Default)]
 pub struct DatabaseOptions {
-    /// Use this server, in a schema of the lab's own, and not a private one. DATABASE_URL and PG* are never read
+    /// Use this server, in a schema of the lab's own. DATABASE_URL and PG* are never read
     #[arg(long, value_name = "URL")]
     pub database_url: Option<String>,
 }
@@ -70,7 +70,8 @@ impl Database {
         let free: i64 = connection.query_one(FREE_SLOTS, &[]).await?.get(0);
         ensure!(
             connections as i64 <= free,
-            "this needs {connections} connections, and the server has {free} free connection slots; ask for a smaller pool"
+            "this needs {connections} connections, and the server has {free} free connection slots; ask for a smaller \
+             pool"
         );
         // Built first, so that Ctrl-C in the middle of the statement still drops the schema.
         let database = Self { url, schema, version, private };

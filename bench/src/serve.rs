@@ -16,8 +16,8 @@ pub struct Serve {
 }
 
 impl Serve {
-    /// Serves until a signal ends the command.
-    pub async fn run(self) -> Result<()> {
+    /// Serves until `stop` completes, and lets the requests in flight finish.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
         pgweir_server::log_to_stderr();
         let database = Database::with_room_for(self.settings.pool, &self.database).await?;
         let pool = self.settings.pool;
@@ -45,7 +45,7 @@ Ctrl-C stops the server and removes its data.",
             server.addresses(),
             crowd = 3 * pool,
         ));
-        server.run_until(std::future::pending()).await;
+        server.run_until(stop).await;
         Ok(())
     }
 }

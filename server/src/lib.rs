@@ -13,7 +13,7 @@ mod settings;
 mod workers;
 
 pub use admin::{Gauges, HolderView};
-pub use listen::{Addresses, Server, StartError, log_to_stderr};
+pub use listen::{Addresses, Server, StartError, log_to_stderr, signalled};
 pub use routes::{Route, leaking_line};
 pub use settings::{Bug, Limit, Options, Settings, Validate};
 

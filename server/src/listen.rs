@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::reply::{Failure, Reply};
@@ -100,6 +101,17 @@ impl Server {
         }
         app.pool.close(POOL_GRACE).await;
     }
+}
+
+/// Takes over Ctrl-C and SIGTERM from now on, and gives a future that completes on either.
+pub fn signalled() -> io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }
 
 /// Sends the pool's warnings, and the server's, to standard error.

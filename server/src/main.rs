@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use pgweir_server::{Options, Server};
-use tokio::signal::unix::{SignalKind, signal};
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -20,14 +19,8 @@ async fn main() -> ExitCode {
 
 async fn serve(options: Options) -> Result<(), Box<dyn Error>> {
     let server = Server::start(pgweir::Pool::builder(&options.database_url), options.settings).await?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let signalled = pgweir_server::signalled()?;
     println!("{}", server.addresses());
-    let signalled = async {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    };
     server.run_until(signalled).await;
     Ok(())
 }

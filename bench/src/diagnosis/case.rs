@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use fastrand::Rng;
 use pgweir::Cause;
 use pgweir_rig::Proxy;
@@ -159,7 +159,7 @@ impl Case {
         tokio::select! {
             found = examine(&server) => found,
             never = misbehave => never,
-            sent = load.send(Instant::now(), &address) => sent.and(Err(anyhow::anyhow!("time is up: the traffic has ended"))),
+            sent = load.send(Instant::now(), &address) => sent.and(Err(anyhow!("time is up"))),
         }
     }
 }

@@ -98,9 +98,9 @@ impl Trials {
 fn report(causes: &[Cause], trials: &[Trial]) -> Result<Report> {
     let mut report = Report::new("The diagnosis, scored");
     report.text(format!(
-        "Each of {} trials starts a server with a pool of 2 to {LARGEST_POOL}, one fault or none, and honest traffic on \
-         every route. Sizes, rates and timeouts are drawn from its seed. The pool is asked once, at a moment that is \
-         drawn as well, and is told nothing.",
+        "Each of {} trials starts a server with a pool of 2 to {LARGEST_POOL}, one fault or none, and honest traffic \
+         on every route. Sizes, rates and timeouts are drawn from its seed. The pool is asked once, at a moment that \
+         is drawn as well, and is told nothing.",
         trials.len(),
     ));
     let mut score = Table::new(["Cause", "Right", "Unknown", "Wrong"]);

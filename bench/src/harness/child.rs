@@ -6,10 +6,12 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::{FutureExt, select};
 use pgweir_server::{Addresses, Gauges, HolderView, Server, Settings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -52,7 +54,7 @@ impl Launch {
 }
 
 /// The child's side.
-pub async fn serve_for_parent() -> Result<()> {
+pub async fn serve_for_parent(signalled: impl Future<Output = ()>) -> Result<()> {
     let line = io::stdin().lines().next().context("no settings on standard input")??;
     let Launch { url, session, settings } = serde_json::from_str(&line)?;
     pgweir_server::log_to_stderr();
@@ -62,7 +64,7 @@ pub async fn serve_for_parent() -> Result<()> {
     // A plain thread, because the runtime would wait at exit for a read on its own blocking pool.
     let (parent_left, stop) = oneshot::channel();
     std::thread::spawn(move || parent_left.send(io::copy(&mut io::stdin(), &mut io::sink())));
-    server.run_until(async { drop(stop.await) }).await;
+    server.run_until(select(stop, pin!(signalled)).map(drop)).await;
     Ok(())
 }
 

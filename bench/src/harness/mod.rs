@@ -14,7 +14,8 @@ pub mod tables;
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use hyper::StatusCode;
 use pgweir_server::Settings;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
@@ -120,6 +121,10 @@ impl Lab {
             }
         };
         let ((), requests, ()) = tokio::try_join!(watch, traffic, restart)?;
+
+        if let Some(refused) = requests.iter().find(|request| request.status == Some(StatusCode::BAD_REQUEST)) {
+            bail!("the flags ask too much of /{}: {}", refused.route, refused.error.as_deref().unwrap_or_default());
+        }
 
         let log = server.into_inner().stop().await?;
         let log = log.into_iter().map(|(at, line)| (at.saturating_duration_since(started), line)).collect();

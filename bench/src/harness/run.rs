@@ -134,14 +134,17 @@ impl Run {
 
     /// Its entry in `summary.json`.
     pub fn summary(&self) -> Value {
-        let four = |Gauges { active, idle, total, waiting, .. }: &Gauges| json!({ "active": active, "idle": idle, "total": total, "waiting": waiting });
+        let four =
+            |at: &Gauges| json!({ "active": at.active, "idle": at.idle, "total": at.total, "waiting": at.waiting });
         let [ok, rejected, failed, timed_out] = Outcome::ALL.map(|outcome| self.count(outcome));
         let settings = self.settings.describe().into_iter().map(|(flag, value)| (flag, Value::from(value)));
         json!({
             "name": self.name,
             "max_size": self.settings.pool,
             "settings": Value::from_iter(settings),
-            "requests": { "sent": self.requests.len(), "ok": ok, "rejected": rejected, "failed": failed, "timed_out": timed_out },
+            "requests": {
+                "sent": self.requests.len(), "ok": ok, "rejected": rejected, "failed": failed, "timed_out": timed_out,
+            },
             "peak": four(self.peak()),
             "settled": four(self.settled()),
             "ok_per_s": self.ok_per_second(|_| true),

@@ -55,7 +55,9 @@ fn render_table(table: &Table) -> Markup {
     let figures = |column| table.holds_figures(column);
     html! {
         div.scrolls { table {
-            thead { tr { @for (column, title) in table.header.iter().enumerate() { th.figure[figures(column)] { (title) } } } }
+            thead {
+                tr { @for (column, text) in table.header.iter().enumerate() { th.figure[figures(column)] { (text) } } }
+            }
             tbody {
                 @for row in &table.rows {
                     tr { @for (column, cell) in row.iter().enumerate() { td.figure[figures(column)] { (cell) } } }

@@ -3,7 +3,7 @@
 use comfy_table::presets::{ASCII_MARKDOWN, UTF8_FULL_CONDENSED};
 use comfy_table::{CellAlignment, ContentArrangement};
 
-use super::text::{TERMINAL_WIDTH, escape_markdown};
+use super::text::{escape_markdown, terminal_width};
 
 /// A cell that starts with a digit and is longer than this is a sentence, not a figure.
 const LONGEST_FIGURE: usize = 24;
@@ -31,7 +31,7 @@ impl Table {
     pub fn to_terminal(&self) -> String {
         let mut table = self.laid_out(str::to_owned);
         table.load_style(UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
-        table.set_width(TERMINAL_WIDTH).to_string()
+        table.set_width(terminal_width()).to_string()
     }
 
     pub(super) fn to_markdown(&self) -> String {

@@ -2,7 +2,12 @@
 
 use super::{Block, Check, Report, machine};
 
-pub(super) const TERMINAL_WIDTH: u16 = 118;
+/// Longer lines are hard to read, however wide the terminal. A pipe gets this too.
+const WIDEST: u16 = 118;
+
+pub(super) fn terminal_width() -> u16 {
+    console::Term::stdout().size_checked().map_or(WIDEST, |(_, columns)| columns.min(WIDEST))
+}
 
 impl Report {
     /// The report without its charts.
@@ -43,7 +48,7 @@ impl Report {
 }
 
 fn wrap(text: &str, indent: &str) -> String {
-    let options = textwrap::Options::new(TERMINAL_WIDTH.into()).subsequent_indent(indent);
+    let options = textwrap::Options::new(terminal_width().into()).subsequent_indent(indent);
     textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
 

@@ -58,8 +58,8 @@ pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> R
     let mut report = Report::new("Starvation, a leak and a spike, beside deadpool");
     report.text(
         "Each pool gets the same schedule, size, acquire timeout and worker limit, and caches its statements. deadpool \
-         has no cap on waiters, so pgweir's is off too. deadpool's gauges are read from its status(), with active as size \
-         minus available. Acquire time is measured around the call, for both.",
+         has no cap on waiters, so pgweir's is off too. deadpool's gauges are read from its status(), with active as \
+         size minus available. Acquire time is measured around the call, for both.",
     );
     let table = tables::headline(&starved).row("/ping p99", |run| time(ping_p99(run)));
     report.heading("Starvation: a long acquire timeout, then a short one").table(table.done());
@@ -73,8 +73,8 @@ pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> R
         report.text("The spike needs the lab's private server, and was left out.");
     } else {
         report.text(format!(
-            "{SPIKE_JOBS} jobs of {SPIKE_JOB_MS} ms arrive at once at a pool of {SPIKE_JOBS} with {SPIKE_WARM} connections \
-             open, and a connect takes {}. This is the median of {SPIKE_ROUNDS} rounds.",
+            "{SPIKE_JOBS} jobs of {SPIKE_JOB_MS} ms arrive at once at a pool of {SPIKE_JOBS} with {SPIKE_WARM} \
+             connections open, and a connect takes {}. This is the median of {SPIKE_ROUNDS} rounds.",
             time(SPIKE_CONNECT),
         ));
         let table = SideBySide::new("", &spiked)

@@ -13,8 +13,7 @@ use crate::harness::{Lab, Load, Outcome, Run, Schedule, charts, quantile, tables
 use crate::report::Report;
 use crate::report::units::{number, percent, time};
 
-/// Each of the handler's sleeps ends on the timer's next millisecond, so the whole runs a little over.
-const NEAR_DECORATION: f64 = 1.3;
+const NEAR_DECORATION: f64 = 1.25;
 
 /// The flags of `hold`.
 #[derive(clap::Args)]
@@ -39,15 +38,6 @@ pub struct Hold {
     timeout: Duration,
 }
 
-impl Hold {
-    /// The queue grows by the excess, so the wait grows steadily until it meets the timeout. Whoever comes
-    /// later than that gives up.
-    fn predicted_success(&self, capacity: f64, decoration: Duration) -> f64 {
-        let wait_growth = (self.rate / capacity - 1.0).max(f64::MIN_POSITIVE);
-        (self.timeout.saturating_sub(decoration).as_secs_f64() / wait_growth / self.duration.as_secs_f64()).min(1.0)
-    }
-}
-
 fn sql_share(run: &Run) -> String {
     let gauges = run.settled();
     percent(gauges.hold_in_sql_ms / (gauges.hold_in_sql_ms + gauges.hold_outside_sql_ms).max(f64::MIN_POSITIVE))
@@ -69,22 +59,33 @@ impl Scenario for Hold {
         let before = lab.run(lab.plan("before", holding.clone()), &load).await?;
         let after = lab.run(lab.plan("after", lab.repaired(&holding, releasing)), &load).await?;
 
-        let decoration = decorate * rows;
-        let capacity = f64::from(pool) / decoration.as_secs_f64();
-        let predicted = self.predicted_success(capacity, decoration);
+        let mut report = self.show(&before, &after)?;
+        self.judge(&mut report, &before, &after);
+        self.explain(&mut report, &before, &after);
+
         let [success_before, success_after] = [&before, &after].map(|run| percent(run.success()));
         let [hold_before, hold_after] = [&before, &after].map(|run| time(run.hold_p50()));
+        let effect = format!(
+            "success went from {success_before} to {success_after}, as the hold fell from {hold_before} to {hold_after}"
+        );
+        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever: "a shorter hold", effect })
+    }
+}
 
+impl Hold {
+    fn show(&self, before: &Run, after: &Run) -> Result<Report> {
+        let Self { pool, rate, rows, decorate, timeout, .. } = *self;
+        let (decoration, capacity, predicted) = (self.decoration(), self.capacity(), self.predicted_success());
         let mut report = Report::new("A long hold: the connection waits while the handler works");
         report.text(format!(
-            "A pool of {pool}, and {rate} requests a second for {}. Each reads {rows} employees, then spends {} on each \
-             in another service: {} in all. Clients give up after {}.",
+            "A pool of {pool}, and {rate} requests a second for {}. Each reads {rows} employees, then spends {} on \
+             each in another service: {} in all. Clients give up after {}.",
             time(self.duration),
             time(decorate),
             time(decoration),
             time(timeout),
         ));
-        let table = tables::headline([&before, &after])
+        let table = tables::headline([before, after])
             .row("client timeouts", |run| run.count(Outcome::TimedOut))
             .row("succeeded", |run| percent(run.success()))
             .row("hold p50", |run| time(run.hold_p50()))
@@ -97,7 +98,7 @@ impl Scenario for Hold {
             .row("leak warnings", Run::leak_reports);
         report.table(table.done());
         let figure =
-            charts::timeline("A long hold: decorate, then release; or release, then decorate", &[&before, &after]);
+            charts::timeline("A long hold: decorate, then release; or release, then decorate", &[before, after]);
         report.chart(
             "hold",
             "The same work takes the whole pool before, and hardly one connection after.",
@@ -114,11 +115,16 @@ impl Scenario for Hold {
                 "succeeded, before".into(),
                 "until the wait reaches the timeout".into(),
                 percent(predicted),
-                success_before.clone(),
+                percent(before.success()),
             ],
             ["request p99, after".into(), "rows × decoration".into(), time(decoration), time(after.p99(|_| true))],
         ]));
+        Ok(report)
+    }
 
+    fn judge(&self, report: &mut Report, before: &Run, after: &Run) {
+        let (pool, decoration, predicted) = (self.pool, self.decoration(), self.predicted_success());
+        let success_before = percent(before.success());
         report.heading("Checks");
         // At a gentler rate the queue still grows, but more than a quarter get through before the load ends.
         let ceiling = (predicted * 1.3).clamp(0.25, 1.0);
@@ -147,21 +153,39 @@ impl Scenario for Hold {
         let waiting = quantile(after.samples.iter().map(|sample| sample.gauges.waiting), 0.9);
         let observed = format!("{waiting} waiting in nine samples of ten, acquire p99 {}", time(after.acquire_p99()));
         report.check("After, nobody waits", waiting == 0 && after.acquire_p99() < decoration / 5, observed);
+    }
 
+    fn explain(&self, report: &mut Report, before: &Run, after: &Run) {
+        let (pool, rate, decoration, capacity) = (self.pool, self.rate, self.decoration(), self.capacity());
+        let [success_before, success_after] = [before, after].map(|run| percent(run.success()));
+        let [hold_before, hold_after] = [before, after].map(|run| time(run.hold_p50()));
         report.heading("What fixed it").text(format!(
             "The lever is a shorter hold: one drop(lease) before the decoration. A pool serves its size divided by the \
-             hold time. Before, each lease was held for {hold_before}, of which {} was SQL, so {pool} connections could \
-             serve {} requests a second and {success_before} succeeded. After, the hold was {hold_after} and \
+             hold time. Before, each lease was held for {hold_before}, of which {} was SQL, so {pool} connections \
+             could serve {} requests a second and {success_before} succeeded. After, the hold was {hold_after} and \
              {success_after} succeeded on the same pool. A bigger pool would have needed rate × hold time = {} \
              connections, nearly all of them doing nothing, and a shorter timeout would only have failed the same \
              requests sooner.",
-            sql_share(&before),
+            sql_share(before),
             number(capacity),
             (rate * decoration.as_secs_f64()).ceil(),
         ));
-        let effect = format!(
-            "success went from {success_before} to {success_after}, as the hold fell from {hold_before} to {hold_after}"
-        );
-        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever: "a shorter hold", effect })
+    }
+
+    fn decoration(&self) -> Duration {
+        self.decorate * self.rows
+    }
+
+    /// Requests a second, when each holds its connection throughout.
+    fn capacity(&self) -> f64 {
+        f64::from(self.pool) / self.decoration().as_secs_f64()
+    }
+
+    /// The queue grows by the excess, so the wait grows steadily until it meets the timeout. Whoever comes
+    /// later than that gives up.
+    fn predicted_success(&self) -> f64 {
+        let wait_growth = (self.rate / self.capacity() - 1.0).max(f64::MIN_POSITIVE);
+        (self.timeout.saturating_sub(self.decoration()).as_secs_f64() / wait_growth / self.duration.as_secs_f64())
+            .min(1.0)
     }
 }

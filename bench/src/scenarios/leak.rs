@@ -79,20 +79,25 @@ fn outage_in_words(run: &Run) -> String {
     outage(run).map_or("none".into(), time)
 }
 
+/// The first line of the server's log that names the leaking line.
+fn first_warning(run: &Run) -> Option<&(Duration, String)> {
+    let naming = format!("borrowed at {} ", leaking_line().0);
+    run.log.iter().find(|(_, line)| line.contains(&naming))
+}
+
 impl Scenario for Leak {
     fn largest_pool(&self) -> usize {
         2 * self.pool as usize
     }
 
     async fn run(&self, lab: &Lab) -> Result<Findings> {
-        let Self { pool, rate, fail_every, reclaim_after, .. } = *self;
-        let (lasts, leak_rate) = (self.time_to_lose(pool), number(rate / f64::from(fail_every)));
+        let lasts = self.time_to_lose(self.pool);
         let is_slow = self.duration.is_none() && lasts.mul_f64(OUTAGES_PER_LOAD) > LONGEST_DEFAULT_LOAD;
         ensure!(!is_slow, "at this leak rate the pool lasts {}; leak faster, or give a --duration", time(lasts));
         let (schedule, [leaky, scoped]) = (self.schedule(), self.settings());
         let (restart_at, load) = (Some(schedule.duration / 2), Load::Open(schedule));
         let doubled = Settings { pool: 2 * leaky.pool, ..leaky.clone() };
-        let reclaiming = Settings { reclaim_after: reclaim_after.into(), ..leaky.clone() };
+        let reclaiming = Settings { reclaim_after: self.reclaim_after.into(), ..leaky.clone() };
 
         let before = lab.run(lab.plan("before", leaky.clone()), &load).await?;
         let restart = lab.run(Plan { restart_at, ..lab.plan("restart", leaky.clone()) }, &load).await?;
@@ -100,33 +105,48 @@ impl Scenario for Leak {
         let reclaim = lab.run(lab.plan("reclaim", lab.repaired(&leaky, reclaiming)), &load).await?;
         let after = lab.run(lab.plan("after", lab.repaired(&leaky, scoped)), &load).await?;
 
-        let (site, source) = leaking_line();
-        let warning = before.log.iter().find(|(_, line)| line.contains(&format!("borrowed at {site} ")));
-        let first_rejection = before.with(Outcome::Rejected).next();
-        let [outage_before, outage_restart, outage_bigger] = [&before, &restart, &bigger].map(outage_in_words);
-        let reclaimed = reclaim.settled().closed_reclaimed;
+        let effect = format!(
+            "rejections went from {} to {}; twice the pool only moved the outage from {} to {}",
+            before.count(Outcome::Rejected),
+            after.count(Outcome::Rejected),
+            outage_in_words(&before),
+            outage_in_words(&bigger),
+        );
 
+        let runs = [before, restart, bigger, reclaim, after];
+        let mut report = self.show(&runs)?;
+        self.judge(&mut report, &runs);
+        self.explain(&mut report, &runs);
+        let lever = "release that is tied to a scope";
+        Ok(Findings { report, runs: runs.into(), other_runs: Vec::new(), lever, effect })
+    }
+}
+
+impl Leak {
+    fn show(&self, [before, restart, bigger, reclaim, after]: &[Run; 5]) -> Result<Report> {
+        let Self { pool, rate, fail_every, .. } = *self;
+        let [outage_before, outage_restart, outage_bigger] = [before, restart, bigger].map(outage_in_words);
         let mut report = Report::new("A leak: an error path keeps its connection");
         report.text(format!(
-            "A pool of {pool}, and {rate} requests a second to a handler that parks its lease in a registry of open jobs. \
-             One request in {fail_every} has bad input and fails with a 422, in every run. In all but the last, that error \
-             path skips the line that closes the job."
+            "A pool of {pool}, and {rate} requests a second to a handler that parks its lease in a registry of open \
+             jobs. One request in {fail_every} has bad input and fails with a 422, in every run. In all but the last, \
+             that error path skips the line that closes the job."
         ));
-        let table = tables::headline([&before, &restart, &bigger, &reclaim, &after])
+        let table = tables::headline([before, restart, bigger, reclaim, after])
             .row("outage after", outage_in_words)
             .row("leak warnings", Run::leak_reports)
             .row("leases reclaimed", |run| run.settled().closed_reclaimed);
         report.table(table.done());
         let figure = charts::timeline(
             "A leak: each error costs a connection, until release is tied to a scope",
-            &[&before, &after],
+            &[before, after],
         );
         report.chart(
             "leak",
             "Before, active stays up when the load ends. That is the mark of a leak.",
             figure.to_svg()?,
         );
-        let figure = charts::timeline("A leak: three things that do not fix it", &[&restart, &bigger, &reclaim]);
+        let figure = charts::timeline("A leak: three things that do not fix it", &[restart, bigger, reclaim]);
         report.chart(
             "leak-stopgaps",
             "A restart and a bigger pool buy time. Reclaim keeps paying for the leak.",
@@ -151,16 +171,27 @@ impl Scenario for Leak {
                 before.peak().waiting.to_string(),
             ],
         ]));
-        if let (Some((warned_at, warning)), Some(rejection)) = (warning, first_rejection) {
+        if let (Some((warned_at, warning)), Some(rejection)) =
+            (first_warning(before), before.with(Outcome::Rejected).next())
+        {
+            let (site, source) = leaking_line();
             report.text("The pool's first warning, the line that it names, and the first rejection:");
             let (rejected_at, error) = (time(rejection.ended()), rejection.error.as_deref().unwrap_or_default());
             report.code(format!("{}: {warning}\n\n{site}: {source}\n\n{rejected_at}: 503 {error}", time(*warned_at)));
         }
+        Ok(report)
+    }
+
+    fn judge(&self, report: &mut Report, [before, restart, bigger, reclaim, after]: &[Run; 5]) {
+        let (pool, (site, _)) = (self.pool, leaking_line());
+        let [outage_before, outage_restart, outage_bigger] = [before, restart, bigger].map(outage_in_words);
+        let (warning, first_rejection) = (first_warning(before), before.with(Outcome::Rejected).next());
+        let reclaimed = reclaim.settled().closed_reclaimed;
 
         report.heading("Checks");
         report.check(
             "Before, the pool runs dry at pool / leak rate",
-            self.ran_dry_on_time(&before, pool),
+            self.ran_dry_on_time(before, pool),
             format!("outage after {outage_before}"),
         );
         let stays_full = before.settled().active == pool as usize;
@@ -176,12 +207,12 @@ impl Scenario for Leak {
         );
         report.check(
             "A restart cures it, and then it comes back",
-            self.ran_dry_on_time(&restart, pool),
+            self.ran_dry_on_time(restart, pool),
             format!("outage {outage_restart} after the restart"),
         );
         report.check(
             "Twice the pool lasts twice as long",
-            self.ran_dry_on_time(&bigger, 2 * pool),
+            self.ran_dry_on_time(bigger, 2 * pool),
             format!("outage after {outage_bigger}"),
         );
         let is_stopgap = reclaim.count(Outcome::Rejected) == 0 && reclaimed > 0 && reclaim.leak_reports() > 0;
@@ -195,7 +226,12 @@ impl Scenario for Leak {
             after.leak_reports()
         );
         report.check("After, active returns to 0, with no 503 and no warning", is_cured, observed);
+    }
 
+    fn explain(&self, report: &mut Report, [before, restart, bigger, reclaim, after]: &[Run; 5]) {
+        let [outage_before, outage_restart, outage_bigger] = [before, restart, bigger].map(outage_in_words);
+        let (leak_rate, reclaimed) =
+            (number(self.rate / f64::from(self.fail_every)), reclaim.settled().closed_reclaimed);
         report.heading("What fixed it").text(format!(
             "The lever is release that is tied to a scope: a guard closes the job on every way out of the handler. The \
              leak rate was {leak_rate} a second, and a pool lasts its size divided by that. This one lasted \
@@ -204,16 +240,9 @@ impl Scenario for Leak {
              Reclaiming leases after {} kept the service up, but it is a stopgap. It ended {reclaimed} backends to do \
              so, it would end a slow but honest lease as well, and it fails once leak rate × reclaim age reaches the \
              pool's size. With the guard, the same {} errors left {} connections out.",
-            time(reclaim_after),
+            time(self.reclaim_after),
             after.count(Outcome::Failed),
             after.settled().active,
         ));
-        let effect = format!(
-            "rejections went from {} to {}; twice the pool only moved the outage from {outage_before} to {outage_bigger}",
-            before.count(Outcome::Rejected),
-            after.count(Outcome::Rejected),
-        );
-        let (runs, lever) = (vec![before, restart, bigger, reclaim, after], "release that is tied to a scope");
-        Ok(Findings { report, runs, other_runs: Vec::new(), lever, effect })
     }
 }

@@ -14,7 +14,7 @@ use anyhow::Result;
 use crate::database::{Database, DatabaseOptions};
 use crate::harness::{Lab, Run, tables};
 use crate::progress::say;
-use crate::report::Report;
+use crate::report::{Report, Verdict};
 
 /// One way to exhaust a pool, and its cure. The implementing type holds the scenario's flags.
 pub trait Scenario: clap::Args {
@@ -42,6 +42,9 @@ pub struct Findings {
 impl Findings {
     fn into_report(self, lab: &Lab) -> Result<Report> {
         let Self { mut report, runs, other_runs, .. } = self;
+        if report.verdict() == Verdict::Fail {
+            report.text("Some checks failed, so that is what should have happened, and not all of it did.");
+        }
         report.heading("Details").table(tables::diagnoses(&runs)).table(tables::outcomes(&runs));
         report.table(tables::settings(&runs));
         report.text(format!("PostgreSQL {}, seed {}.", lab.database.version(), lab.seed));

@@ -156,7 +156,8 @@ impl Scenario for Stale {
         if behind_nat.is_empty() {
             report.text("The runs behind a NAT need the lab's private server, and were left out.");
         } else {
-            report.text(format!("Next the server has no limit, but a NAT forgets a flow after {limit} and resets it when it is next used."));
+            report
+                .text(format!("Next the server has no limit, but a NAT forgets flows after {limit} and resets them."));
             self.show(&mut report, &behind_nat, "stale-nat", "Stale connections: a NAT forgets idle flows")?;
         }
 
@@ -169,12 +170,12 @@ impl Scenario for Stale {
         let [before, lifetime, validation, after] = [0, 1, 2, 3].map(|index| failures(&direct[index]));
         report.heading("What fixed it").text(format!(
             "The lever is a max lifetime below the server's limit, backed by validation on borrow. With neither, the \
-             gauges showed {} idle connections while the server had {}, and {before} requests failed: a dead connection \
-             is found by whoever uses it next. A lifetime of {} replaced each before the server could end it ({lifetime} \
-             failed), out of any request's way, but you have to know the limit. Validation needs no such knowledge \
-             ({validation} failed), but the first borrowers wait for new connections. A server's goodbye is seen by a \
-             probe of the socket; a NAT sends none, so only a ping finds that. Use both ({after} failed). A bigger pool \
-             only holds more dead connections, and a blind retry may run a write twice.",
+             gauges showed {} idle connections while the server had {}, and {before} requests failed: a dead \
+             connection is found by whoever uses it next. A lifetime of {} replaced each before the server could end \
+             it ({lifetime} failed), out of any request's way, but you have to know the limit. Validation needs no \
+             such knowledge ({validation} failed), but the first borrowers wait for new connections. A server's \
+             goodbye is seen by a probe of the socket; a NAT sends none, so only a ping finds that. Use both ({after} \
+             failed). A bigger pool only holds more dead connections, and a blind retry may run a write twice.",
             direct[0].just_before(self.idle).gauges.idle,
             direct[0].just_before(self.idle).backends,
             time(self.lifetime),

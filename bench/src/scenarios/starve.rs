@@ -83,7 +83,7 @@ impl Scenario for Starve {
     }
 
     async fn run(&self, lab: &Lab) -> Result<Findings> {
-        let Self { pool, workers, slow, slow_rate, fast_rate, ping_rate, timeout, max_waiters, .. } = *self;
+        let Self { pool, workers, .. } = *self;
         ensure!(
             workers.get() > pool,
             "--workers ({workers}) must exceed --pool ({pool}), or nobody can wait for a connection"
@@ -92,56 +92,81 @@ impl Scenario for Starve {
         let before = lab.run(lab.plan("before", patient.clone()), &load).await?;
         let after = lab.run(lab.plan("after", lab.repaired(&patient, impatient)), &load).await?;
 
-        let (capacity, all_waiting) = (f64::from(pool) / slow.as_secs_f64(), (workers.get() - pool) as usize);
-        let database_rate = slow_rate + fast_rate;
+        let mut report = self.show(&before, &after)?;
+        self.judge(&mut report, &before, &after);
+        self.explain(&mut report, &before, &after);
+
+        let [ping_before, ping_after] = [&before, &after].map(|run| time(ping_p99(run)));
+        let [work_before, work_after] = [&before, &after].map(|run| number(slow_per_second(run)));
+        let effect = format!(
+            "/ping p99 went from {ping_before} to {ping_after}, at {work_before} and {work_after} slow queries a second"
+        );
+        let lever = "a short acquire timeout and a cap on waiters";
+        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever, effect })
+    }
+}
+
+impl Starve {
+    fn show(&self, before: &Run, after: &Run) -> Result<Report> {
+        let Self { pool, workers, slow, slow_rate, fast_rate, ping_rate, .. } = *self;
         let under_load = || after.samples.iter().filter(|sample| sample.at <= after.load_ends);
         let mean_waiting =
             under_load().map(|sample| sample.gauges.waiting as f64).sum::<f64>() / under_load().count() as f64;
-        let [ping_before, ping_after] = [&before, &after].map(|run| time(ping_p99(run)));
-        let [work_before, work_after] = [&before, &after].map(|run| number(slow_per_second(run)));
-        let (rejected, rejection_p99) =
-            (after.count(Outcome::Rejected), after.p99(|request| request.outcome == Outcome::Rejected));
 
         let mut report = Report::new("Starvation: slow queries take the pool, then the web tier");
         report.text(format!(
-            "A pool of {pool} behind {workers} workers. Each second brings {slow_rate} queries that take {}, {fast_rate} \
-             fast ones, and {ping_rate} calls of /ping, which needs no connection. Both runs get the same requests at \
-             the same times for {}.",
+            "A pool of {pool} behind {workers} workers. Each second brings {slow_rate} queries that take {}, \
+             {fast_rate} fast ones, and {ping_rate} calls of /ping, which needs no connection. Both runs get the same \
+             requests at the same times for {}.",
             time(slow),
             time(self.duration),
         ));
-        let table = tables::headline([&before, &after])
+        let table = tables::headline([before, after])
             .row("busy workers, at the peak", |run| run.peak().workers_busy)
             .row("queued for a worker", |run| run.peak().workers_queued)
             .row("/ping p99", |run| time(ping_p99(run)))
             .row("slow queries a second", |run| number(slow_per_second(run)));
         report.table(table.done());
-        let figure = charts::timeline("Starvation: a long acquire timeout, then a short one", &[&before, &after]);
+        let figure = charts::timeline("Starvation: a long acquire timeout, then a short one", &[before, after]);
         report.chart("starve", "The pool is full in both runs. Only the queues differ.", figure.to_svg()?);
         report.table(tables::predictions([
-            ["slow queries a second".into(), "at most pool / hold time".into(), number(capacity), work_before.clone()],
+            [
+                "slow queries a second".into(),
+                "at most pool / hold time".into(),
+                number(self.capacity()),
+                number(slow_per_second(before)),
+            ],
             [
                 "waiting, before".into(),
                 "workers - pool".into(),
-                all_waiting.to_string(),
+                self.spare_workers().to_string(),
                 before.peak().waiting.to_string(),
             ],
             [
                 "waiting, after (mean)".into(),
                 "at most rate × timeout".into(),
-                number(database_rate * timeout.as_secs_f64()),
+                number(self.waiting_after()),
                 number(mean_waiting),
             ],
         ]));
+        Ok(report)
+    }
+
+    fn judge(&self, report: &mut Report, before: &Run, after: &Run) {
+        let Self { timeout, max_waiters, .. } = *self;
+        let [ping_before, ping_after] = [before, after].map(|run| time(ping_p99(run)));
+        let [work_before, work_after] = [before, after].map(|run| number(slow_per_second(run)));
+        let rejected = after.count(Outcome::Rejected);
+        let rejection_p99 = after.p99(|request| request.outcome == Outcome::Rejected);
 
         report.heading("Checks");
-        let is_full = before.peak().idle == 0 && before.peak().waiting >= all_waiting;
+        let is_full = before.peak().idle == 0 && before.peak().waiting >= self.spare_workers();
         report.check(
             "Before, no connection is idle and every other worker waits for one",
             is_full,
             tables::four_gauges(before.peak()),
         );
-        report.check("Before, /ping takes over a second", ping_p99(&before) > STUCK_PING, format!("p99 {ping_before}"));
+        report.check("Before, /ping takes over a second", ping_p99(before) > STUCK_PING, format!("p99 {ping_before}"));
         report.check(
             "The pool diagnoses overload",
             before.is_diagnosed_as(Cause::Overload),
@@ -157,32 +182,47 @@ impl Scenario for Starve {
         let observed = format!("{rejected} rejected, p99 {}", time(rejection_p99));
         report.check("After, the excess fails fast with 503 and Retry-After", fails_fast, observed);
         let ping_is_quick =
-            ping_p99(&after) < QUICK_PING && after.with(Outcome::Ok).any(|request| request.route == Route::Ping.name());
+            ping_p99(after) < QUICK_PING && after.with(Outcome::Ok).any(|request| request.route == Route::Ping.name());
         report.check("After, /ping takes under 200 ms", ping_is_quick, format!("p99 {ping_after}"));
-        let same_work = rejected > 0 && is_near(slow_per_second(&after), slow_per_second(&before), 0.15);
+        let same_work = rejected > 0 && is_near(slow_per_second(after), slow_per_second(before), 0.15);
         let observed =
             format!("{work_before} slow queries a second before, {work_after} after, with {rejected} requests shed");
         report.check("Shedding the excess leaves useful throughput within 15%", same_work, observed);
+    }
 
+    fn explain(&self, report: &mut Report, before: &Run, after: &Run) {
+        let Self { pool, workers, slow_rate, timeout, .. } = *self;
+        let [ping_before, ping_after] = [before, after].map(|run| time(ping_p99(run)));
+        let [work_before, work_after] = [before, after].map(|run| number(slow_per_second(run)));
         report.heading("What fixed it").text(format!(
             "The lever is the acquire timeout, with a cap on waiters. The pool can finish {} slow queries a second and \
-             was sent {slow_rate}. With {} to wait, the excess queued, and each waiter kept its worker: {} of {workers} \
-             were busy, and /ping took {ping_before} although it never touches the database. With {}, the excess was \
-             turned away and /ping took {ping_after}. Failing fast adds no capacity ({work_before} slow queries a second \
-             before, {work_after} after); it keeps the damage to the routes that need the pool. Choose a timeout of one \
-             to three times a normal query, and keep pool + rate × timeout below the workers: here that is {} against \
-             {workers}. More workers would only lengthen the queue, and a bigger pool helps only while the database \
-             has capacity to spare.",
-            number(capacity),
+             was sent {slow_rate}. With {} to wait, the excess queued, and each waiter kept its worker: {} of \
+             {workers} were busy, and /ping took {ping_before} although it never touches the database. With {}, the \
+             excess was turned away and /ping took {ping_after}. Failing fast adds no capacity ({work_before} slow \
+             queries a second before, {work_after} after); it keeps the damage to the routes that need the pool. \
+             Choose a timeout of one to three times a normal query, and keep pool + rate × timeout below the workers: \
+             here that is {} against {workers}. More workers would only lengthen the queue, and a bigger pool helps \
+             only while the database has capacity to spare.",
+            number(self.capacity()),
             time(self.long_timeout),
             before.peak().workers_busy,
             time(timeout),
-            number(f64::from(pool) + database_rate * timeout.as_secs_f64()),
+            number(f64::from(pool) + self.waiting_after()),
         ));
-        let effect = format!(
-            "/ping p99 went from {ping_before} to {ping_after}, at {work_before} and {work_after} slow queries a second"
-        );
-        let lever = "a short acquire timeout and a cap on waiters";
-        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever, effect })
+    }
+
+    /// Slow queries a second.
+    fn capacity(&self) -> f64 {
+        f64::from(self.pool) / self.slow.as_secs_f64()
+    }
+
+    /// The workers that are left when each connection has one.
+    fn spare_workers(&self) -> usize {
+        (self.workers.get() - self.pool) as usize
+    }
+
+    /// The mean queue if every request waits out the short timeout.
+    fn waiting_after(&self) -> f64 {
+        (self.slow_rate + self.fast_rate) * self.timeout.as_secs_f64()
     }
 }

@@ -85,8 +85,8 @@ impl Story {
         let mut report = Report::new("An exhausted pool: five causes and their cures");
         report.table(tables::headline(&headline).done());
         report.text(
-            "At the peak, starvation and a leak look alike: every connection active, none idle, a queue. They part when \
-             the load ends. A starved pool drains, and a leaked one stays full.",
+            "At the peak, starvation and a leak look alike: every connection active, none idle, a queue. They part \
+             when the load ends. A starved pool drains, and a leaked one stays full.",
         );
         report.summary("runs", Vec::from_iter(chapters.iter().flat_map(named).map(|run| run.summary())));
 
@@ -96,17 +96,18 @@ impl Story {
             report.section(name, findings.into_report(&lab)?);
         }
         report.heading("Which lever fixed what").table(levers).text(
-            "A pool serves its size divided by the hold time, and it is tempting to reach for the size whenever it runs \
-             dry. That is right only while the database has capacity to spare; past that, more connections move the \
-             queue into the database. An acquire timeout adds no capacity, but it decides who suffers. Lifetime and \
-             validation deal with connections that are there in name only. A shorter hold is the one lever that adds \
-             capacity for nothing.",
+            "A pool serves its size divided by the hold time, and it is tempting to reach for the size whenever it \
+             runs dry. That is right only while the database has capacity to spare; past that, more connections move \
+             the queue into the database. An acquire timeout adds no capacity, but it decides who suffers. Lifetime \
+             and validation deal with connections that are there in name only. A shorter hold is the one lever that \
+             adds capacity for nothing.",
         );
         report.text(
             "For a leak, a bigger pool is the wrong instinct. The pool is not too small for its load: it loses \
-             connections at a steady rate, so any size runs out, after size / leak rate. Doubling it buys as long again, \
-             which can be just enough to pass a load test or last until the next deployment, and meanwhile each lost \
-             lease keeps a backend and whatever locks it had. Only a release on every path brings the rate to zero.",
+             connections at a steady rate, so any size runs out, after size / leak rate. Doubling it buys as long \
+             again, which can be just enough to pass a load test or last until the next deployment, and meanwhile each \
+             lost lease keeps a backend and whatever locks it had. Only a release on every path brings the rate to \
+             zero.",
         );
         Ok(report)
     }

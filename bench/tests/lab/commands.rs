@@ -42,6 +42,7 @@ fn flags_that_make_no_sense_are_refused_by_name() {
         ("size --cores 2 --max-pool 6", "--max-pool must be at least 10"),
         ("size --cores 1 --sql missing.sql", "cannot read missing.sql"),
         ("size --cores 100000", "too many"),
+        ("hold --rows 20000 --duration 100ms", "count is at most 10000"),
         ("lab --hold=--nonsense", "in --hold: unexpected argument '--nonsense'"),
         ("hold --database-url mysql://nobody", "cannot use the database"),
     ] {
@@ -60,7 +61,9 @@ fn serve_answers_the_requests_that_it_suggests() {
     assert!(get(&public, "/buggy/job?items=0").contains("division by zero"));
     assert!(get(&admin, "/holders").contains("jobs.rs"));
     running.signal(Signal::TERM);
-    assert!(running.finish().litter().is_empty());
+    let finished = running.finish();
+    finished.assert_ended(0, "jobs.rs");
+    assert!(finished.litter().is_empty());
 }
 
 #[test]

@@ -6,7 +6,8 @@ use rustix::process::Signal;
 use crate::support::{eventually, run, start};
 
 const OUR_TRACES: &str = "select nspname from pg_namespace where nspname like 'pgweir%' \
-                          union all select application_name from pg_stat_activity where application_name like 'pgweir%'";
+                          union all select application_name from pg_stat_activity \
+                          where application_name like 'pgweir%'";
 
 #[tokio::test]
 async fn ctrl_c_removes_our_schema_and_backends_and_spares_the_rest() {
@@ -27,7 +28,8 @@ async fn ctrl_c_removes_our_schema_and_backends_and_spares_the_rest() {
 #[test]
 fn a_users_statement_sees_their_tables_and_a_sweep_past_their_limit_is_refused() {
     let postgres = Postgres::start().unwrap();
-    let set_up = "create role shop login password 'secret' connection limit 9; grant create on database postgres to shop; \
+    let set_up = "create role shop login password 'secret' connection limit 9; \
+                  grant create on database postgres to shop; \
                   create table visits (at timestamptz); grant all on visits to shop";
     postgres.psql(set_up).unwrap();
     let (url, file) =

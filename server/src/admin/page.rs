@@ -1,9 +1,11 @@
 //! The live page. maud escapes whatever is spliced in, so SQL and labels stay text.
 
+use std::time::Duration;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use pgweir::Cause;
 
-use super::history::WINDOW;
+use super::history::{WINDOW, Waits};
 use super::{Gauges, HolderView};
 use crate::App;
 use crate::reply::Failure;
@@ -72,19 +74,18 @@ fn diagnosis(app: &App) -> Markup {
 fn tiles(app: &App) -> Markup {
     let gauges = Gauges::read(app);
     let waits = app.history.recent_waits();
-    let wait = |wait: Option<std::time::Duration>| {
-        wait.map_or("none".into(), |wait| format!("{:.1} ms", wait.as_secs_f64() * 1e3))
-    };
+    let wait = |read: fn(Waits) -> Duration| waits.map_or("none".into(), |waits| format!("{:.1?}", read(waits)));
     let tiles = [
         ("active", gauges.active.to_string()),
         ("idle", gauges.idle.to_string()),
         ("total", format!("{} of {}", gauges.total, gauges.max_size)),
         ("waiting", gauges.waiting.to_string()),
+        ("turned away so far", (gauges.timed_out + gauges.refused).to_string()),
         ("busy workers", format!("{} of {}", gauges.workers_busy, app.settings.workers)),
-        (&format!("wait p50, last {WINDOW:?}"), wait(waits.map(|waits| waits.p50))),
-        (&format!("wait p99, last {WINDOW:?}"), wait(waits.map(|waits| waits.p99))),
-        ("turned away", (gauges.timed_out + gauges.refused).to_string()),
-        ("failed connects", gauges.connect_failures.to_string()),
+        ("queued for a worker", gauges.workers_queued.to_string()),
+        (&format!("wait p50, last {WINDOW:?}"), wait(|waits| waits.p50)),
+        (&format!("wait p99, last {WINDOW:?}"), wait(|waits| waits.p99)),
+        ("failed connects so far", gauges.connect_failures.to_string()),
     ];
     html! { div.tiles { @for (name, value) in tiles { div { small { (name) } b { (value) } } } } }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pgweir::{Error, Lease, Pool, Row};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
 
 /// The bug. The query takes a millisecond, but the lease lives until the function returns.
 pub(super) async fn holding(pool: &Pool, count: u32, ms: u32) -> Result<Value, Error> {
@@ -28,9 +29,11 @@ async fn read(lease: &mut Lease, count: u32) -> Result<Vec<Row>, Error> {
 
 /// Stands for one call to a slow service for each row.
 async fn decorate(rows: Vec<Row>, ms: u32) -> Value {
-    let mut employees = Vec::new();
+    let (mut employees, mut answered) = (Vec::new(), Instant::now());
     for row in rows {
-        tokio::time::sleep(Duration::from_millis(ms.into())).await;
+        // Separate sleeps would each be rounded up by the timer.
+        answered += Duration::from_millis(ms.into());
+        sleep_until(answered).await;
         let (id, name): (i64, &str) = (row.get("id"), row.get("name"));
         employees.push(json!({ "id": id, "name": name, "badge": format!("B-{id:04}") }));
     }

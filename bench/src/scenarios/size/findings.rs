@@ -36,8 +36,8 @@ pub(super) fn of(size: &Size, lab: &Lab, sweeps: &[Sweep], ramp: &Sweep) -> Resu
         (None, None) => " The cores are this machine's; if the database runs elsewhere, give its own with --cores.",
     };
     report.text(format!(
-        "(cores × 2) + spindles = ({cores} × 2) + {spindles} = {formula}.{whose} {clients} clients each send a request as \
-         soon as they have an answer. Figures are medians of {} rounds, and the times are means.",
+        "(cores × 2) + spindles = ({cores} × 2) + {spindles} = {formula}.{whose} {clients} clients each send a request \
+         as soon as they have an answer. Figures are medians of {} rounds, and the times are means.",
         size.rounds,
     ));
     report.table(tables::headline(&runs).done());
@@ -81,24 +81,29 @@ pub(super) fn of(size: &Size, lab: &Lab, sweeps: &[Sweep], ramp: &Sweep) -> Resu
         });
     let flattened = if ramp.flattens() { "stopped rising at" } else { "was still rising at" };
     report.heading("Recommendation").text(advice.join(" ")).text(format!(
-        "The lever is the pool's size. A pool of {chosen} served {speed} requests a second, each spending {inside} ms inside \
-         the database; a pool of {} served {speed_doubled}, at {inside_doubled} ms. With a fixed number of clients, mean \
-         latency is clients / throughput ({latency} ms and {latency_doubled} ms), so a bigger pool that adds no throughput \
-         cannot help them. It moves the queue from the pool, where waiting is fair and free, into the database, where \
-         each waiter has a process and may hold locks. On the formula's pool, throughput {flattened} {} clients. The \
-         formula is a place to start, and the size is for all of a database's clients together.",
+        "The lever is the pool's size. A pool of {chosen} served {speed} requests a second, each spending {inside} ms \
+         inside the database; a pool of {} served {speed_doubled}, at {inside_doubled} ms. With a fixed number of \
+         clients, mean latency is clients / throughput ({latency} ms and {latency_doubled} ms), so a bigger pool that \
+         adds no throughput cannot help them. It moves the queue from the pool, where waiting is fair and free, into \
+         the database, where each waiter has a process and may hold locks. On the formula's pool, throughput \
+         {flattened} {} clients. The formula is a place to start, and the size is for all of a database's clients \
+         together.",
         2 * formula,
         ramp.knee().shape.clients,
     ));
 
     let points = |sweep: &Sweep| Vec::from_iter(sweep.points.iter().map(summary));
-    let sweep_summary = |sweep: &Sweep| json!({ "workload": sweep.workload.name, "recommended": sweep.knee().shape.pool, "points": points(sweep) });
+    let sweep_summary = |sweep: &Sweep| {
+        let (workload, recommended) = (sweep.workload.name, sweep.knee().shape.pool);
+        json!({ "workload": workload, "recommended": recommended, "points": points(sweep) })
+    };
     report.summary("formula", json!({ "cores": cores, "spindles": spindles, "size": formula }));
     report.summary("sweeps", Vec::from_iter(sweeps.iter().map(sweep_summary))).summary("ramp", points(ramp));
     let other_runs =
         sweeps.iter().chain([ramp]).flat_map(|sweep| &sweep.points).flat_map(|point| point.rounds.clone()).collect();
     let effect = format!(
-        "a pool of {chosen} served {speed} a second at {inside} ms in the database; {} served {speed_doubled} at {inside_doubled} ms",
+        "a pool of {chosen} served {speed} a second at {inside} ms in the database; {} served {speed_doubled} at \
+         {inside_doubled} ms",
         2 * formula
     );
     Ok(Findings { report, runs, other_runs, lever: "a pool no bigger than the database can use", effect })
