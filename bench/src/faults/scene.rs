@@ -1,5 +1,7 @@
 //! What a fault has to work with: an empty database, a proxy in front of it, and a connection from which to look on.
 
+use std::fs::File;
+use std::io::{self, Seek};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +11,6 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use pgweir::Connection;
 use pgweir_rig::{Postgres, Proxy};
-use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
 use super::subject::{Contender, PoolError, Session, Subject};
@@ -27,7 +28,7 @@ pub(super) struct Scene {
     pub(super) proxy: Proxy,
     pub(super) database: String,
     pub(super) observer: Connection,
-    log: NamedTempFile,
+    log: File,
     slack: u32,
 }
 
@@ -36,7 +37,7 @@ impl Scene {
         contender: Contender,
         postgres: Arc<Postgres>,
         database: &str,
-        log: NamedTempFile,
+        log: File,
         slack: u32,
     ) -> Result<Scene> {
         let proxy = Proxy::start(postgres.address()).await?;
@@ -85,8 +86,9 @@ impl Scene {
     }
 
     /// The warnings and errors that the pool has logged.
-    pub(super) fn log(&self) -> Result<String> {
-        Ok(std::fs::read_to_string(&self.log)?)
+    pub(super) fn log(&mut self) -> io::Result<String> {
+        self.log.rewind()?;
+        io::read_to_string(&self.log)
     }
 }
 

@@ -65,8 +65,8 @@ impl Arena {
 fn hold(fault: &Fault, contender: Contender, postgres: Arc<Postgres>, slack: u32) -> Result<Outcome> {
     let database = format!("trial_{:x}", fastrand::u64(..));
     postgres.psql(&format!("create database {database}"))?;
-    let log = tempfile::NamedTempFile::new()?;
-    let logger = tracing_subscriber::fmt().with_max_level(Level::WARN).with_ansi(false).with_writer(log.reopen()?);
+    let log = tempfile::tempfile()?;
+    let logger = tracing_subscriber::fmt().with_max_level(Level::WARN).with_ansi(false).with_writer(log.try_clone()?);
 
     let ended = tracing::subscriber::with_default(logger.finish(), || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
