@@ -89,6 +89,7 @@ pub struct Diagnosis {
     pub sql_share: f64,
     /// How long ago a lease last came back, if any has.
     pub since_last_return: Option<Duration>,
+    nesting: Option<rules::Nesting>,
 }
 
 /// More would not fit on a line.

@@ -23,6 +23,8 @@ const NOTICEABLE_WAIT: Span = Span::millis(100);
 /// Between these shares of hold time in SQL, neither overload nor other work is clearly to blame.
 const MOSTLY_SQL: f64 = 0.6;
 const MOSTLY_OTHER_WORK: f64 = 0.4;
+/// How long a [`Nesting`] outlasts the acquire timeout that ends its cycle.
+const NESTING_REMEMBERED: Span = Span::seconds(5);
 
 /// All that a diagnosis may look at.
 pub(crate) struct Observation<'state> {
@@ -40,6 +42,20 @@ pub(crate) struct Observation<'state> {
     pub sites: &'state Sites,
     pub connects_failing: bool,
     pub longest_connect: Span,
+    /// The last diagnosis that was made for an error.
+    pub earlier: Option<&'state Diagnosis>,
+}
+
+/// A holder that was seen in the queue.
+///
+/// Nested holders deadlock, time out together, and are replaced by new ones that run their first
+/// statements together. For that part of each cycle they look like overload, so each diagnosis hands
+/// this on to the next.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Nesting {
+    borrowed_at: Site,
+    waiting_at: Site,
+    seen: Moment,
 }
 
 impl Diagnosis {
@@ -49,7 +65,11 @@ impl Diagnosis {
             let holders = seen.holders.iter().zip(&inner_waits);
             holders.filter(|(holder, wait)| keep(holder, **wait)).map(|(holder, _)| holder).collect()
         };
-        let nested = those(&|_, wait| wait.is_some());
+        let nesting = seen.nesting(&inner_waits);
+        let will_nest = |holder: &Holder| {
+            nesting.is_some_and(|nesting| nesting.borrowed_at == holder.site) && !seen.looks_lost(holder)
+        };
+        let nested = those(&|holder, wait| wait.is_some() || will_nest(holder));
         let lost = those(&|holder, wait| wait.is_none() && seen.looks_lost(holder));
         let sql_share = seen.sql_share();
         let cause = seen.cause(nested.len(), lost.len(), sql_share);
@@ -62,11 +82,12 @@ impl Diagnosis {
             cause,
             status: seen.status,
             sites: count_by_site(&suspects),
-            waiting_at: inner_waits.iter().find_map(|wait| *wait).filter(|_| cause == Cause::NestedAcquire),
+            waiting_at: nesting.map(|nesting| nesting.waiting_at).filter(|_| cause == Cause::NestedAcquire),
             oldest: seen.holders.first().map(|holder| holder.age).unwrap_or_default(),
             running_sql: those(&|holder, _| holder.activity == Activity::RunningSql).len(),
             sql_share,
             since_last_return: seen.last_return.map(|moment| (seen.now - moment).duration()),
+            nesting,
         }
     }
 }
@@ -76,16 +97,14 @@ impl Observation<'_> {
         let short = self.is_short();
         let Status { active, total, max_size, .. } = self.status;
         let cannot_connect = self.connects_failing || self.longest_connect > CONNECT_PATIENCE;
-        // A third is enough: by then those leases are why the others cannot keep up.
-        let is_large_part = |count: usize| count > 0 && 3 * count >= active;
 
         if cannot_connect && (total == 0 || (short && active < max_size)) {
             Cause::Unreachable
         } else if !short {
             if lost > 0 { Cause::Leak } else { Cause::Healthy }
-        } else if is_large_part(lost) && lost >= nested {
+        } else if self.is_large_part(lost) && lost >= nested {
             Cause::Leak
-        } else if is_large_part(nested) {
+        } else if self.is_large_part(nested) {
             Cause::NestedAcquire
         } else if active == 0 {
             Cause::Unknown
@@ -98,13 +117,19 @@ impl Observation<'_> {
         }
     }
 
+    /// A third is enough: by then those leases are why the others cannot keep up.
+    fn is_large_part(&self, leases: usize) -> bool {
+        leases > 0 && 3 * leases >= self.status.active
+    }
+
     /// Whether callers are suffering, as opposed to meeting a full pool now and then.
     fn is_short(&self) -> bool {
         let Status { active, waiting, max_size, .. } = self.status;
         let long_wait = self.waiters.first().is_some_and(|oldest| self.now - oldest.since >= NOTICEABLE_WAIT);
         // With very short leases the queue can be long and standing, and each wait still brief.
         let standing_queue = waiting > 0 && self.recent.waiting > self.recent.held.max(Span::seconds(1));
-        let turning_away = self.recent.turned_away > 0 && (waiting > 0 || active >= max_size);
+        // Over half full will do, or a small pool would pass for healthy in every lull between two timeouts.
+        let turning_away = self.recent.turned_away > 0 && (waiting > 0 || 2 * active > max_size);
         self.refusing || long_wait || standing_queue || turning_away
     }
 
@@ -148,6 +173,17 @@ impl Observation<'_> {
             (went_straight_on && !hoarding && !side_by_side).then_some(waiter.borrower.site)
         };
         self.holders.iter().map(inner_wait).collect()
+    }
+
+    fn nesting(&self, inner_waits: &[Option<Site>]) -> Option<Nesting> {
+        let at_present = self.holders.iter().zip(inner_waits).find_map(|(holder, wait)| {
+            Some(Nesting { borrowed_at: holder.site, waiting_at: (*wait)?, seen: self.now })
+        });
+        let is_recent =
+            |nesting: &Nesting| (self.now - nesting.seen) - NESTING_REMEMBERED < self.settings.acquire_timeout;
+        // One stray nested acquire in an overloaded pool must not be held against every lease from its line.
+        let is_widespread = self.is_large_part(inner_waits.iter().flatten().count());
+        at_present.filter(|_| is_widespread).or_else(|| self.earlier?.nesting.filter(is_recent))
     }
 
     fn sql_share(&self) -> f64 {

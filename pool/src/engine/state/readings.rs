@@ -62,6 +62,7 @@ impl<C: Connector> State<C> {
             sites: &self.sites,
             connects_failing: self.pacing.last_error().is_some(),
             longest_connect: connecting.map(|(_, slot)| now - slot.created).max().unwrap_or_default(),
+            earlier: self.recent_diagnosis.as_ref().map(|(diagnosis, _)| &**diagnosis),
         })
     }
 
