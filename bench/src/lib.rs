@@ -18,3 +18,10 @@ pub mod rivals;
 pub mod scenarios;
 pub mod serve;
 pub mod soak;
+
+/// Compiles the code on the pages that have their own.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/configuration.md")]
+#[doc = include_str!("../../docs/from-deadpool.md")]
+#[doc = include_str!("../../docs/queries.md")]
+struct Pages;

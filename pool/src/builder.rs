@@ -115,7 +115,6 @@ impl Builder {
     /// How a connection is checked before it is lent.
     pub fn validation(mut self, validation: Validation) -> Self {
         self.settings.trusted_for = validation.trusted_for();
-        self.options.reopen = validation != Validation::Off;
         self
     }
 
@@ -213,7 +212,9 @@ impl Builder {
     }
 
     /// Checks the settings and makes the pool. It does not wait for the network: see [`Pool::ready`].
-    pub fn build(self) -> Result<Pool, Error> {
+    pub fn build(mut self) -> Result<Pool, Error> {
+        // Replacing a connection that is found dead on first use is the last step of validation.
+        self.options.reopen_within = self.settings.trusted_for.map(|_| self.settings.acquire_timeout.duration());
         let (dialer, settings) = self.finish()?;
         Ok(Pool::new(PgConnector { dialer, clock: Clock::start(), adviser: Adviser::new(settings.clone()) }, settings))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::advice::Adviser;
 use crate::engine::connector::{Condition, Connector, Description, Fitness, Usage, Watch};
 use crate::engine::metrics::RetireReason;
-use crate::error::{Error, Problem};
+use crate::error::Error;
 use crate::pg::Connection;
 use crate::pg::connect::Dialer;
 use crate::pg::monitor::Monitor;
@@ -32,7 +32,7 @@ impl Connector for PgConnector {
     }
 
     fn is_permanent(error: &Error) -> bool {
-        matches!(error.problem(), Problem::Connect(error) if error.permanent)
+        error.is_permanent()
     }
 
     fn watch(connection: &Box<Connection>) -> Arc<Monitor> {

@@ -152,6 +152,11 @@ impl Error {
         &self.0
     }
 
+    /// Whether it is a connect error that waiting will not cure.
+    pub(crate) fn is_permanent(&self) -> bool {
+        matches!(self.problem(), Problem::Connect(error) if error.permanent)
+    }
+
     pub(crate) fn is_from_server(&self) -> bool {
         self.kind() == ErrorKind::Server
     }

@@ -3,6 +3,7 @@
 //! The engine's tests compile its source against another version of this file, with paused time
 //! or with a lock that a model checker schedules.
 
+use std::hint::spin_loop;
 use std::sync::{MutexGuard, PoisonError};
 
 use crate::time::Moment;
@@ -27,6 +28,9 @@ impl Clock {
     }
 }
 
+/// Spins before each further try, some microseconds in all. After the last, the thread sleeps.
+const BACK_OFF: [u32; 4] = [32, 64, 128, 256];
+
 /// A blocking lock. Nothing awaits while it is held, so an async one would only cost more.
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
@@ -39,6 +43,19 @@ impl<T> Mutex<T> {
     /// No borrower's code runs under these locks, so poison never means half-changed data.
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|_| self.lock_contended())
+    }
+
+    /// Threads that take the lock in strict turns spend their time moving its data between their
+    /// caches. Staying away for a moment lets the holder do several operations on warm data.
+    #[cold]
+    fn lock_contended(&self) -> MutexGuard<'_, T> {
+        for pause in BACK_OFF {
+            (0..pause).for_each(|_| spin_loop());
+            if let Ok(guard) = self.0.try_lock() {
+                return guard;
+            }
+        }
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -33,6 +33,8 @@ pub struct Drive {
     pub tasks: usize,
     /// One operation in this many is timed, so that the clock does not swamp a short one.
     pub timed_one_in: u64,
+    /// The delaying proxy is at work in this process, and its CPU time is not the client's.
+    pub proxied: bool,
 }
 
 struct Tally {
@@ -117,9 +119,9 @@ pub async fn race(contestants: &[Contestant], drive: Drive, rounds: usize, turn:
     }
     for round in 0..rounds {
         for index in (0..contestants.len()).map(|place| (place + round) % contestants.len()) {
-            let (started, cpu_before) = (Instant::now(), workers_cpu().await);
+            let (started, cpu_before) = (Instant::now(), client_cpu(drive).await);
             let tally = take_turn(&contestants[index], drive, turn, round as u64 + 1).await?;
-            let (elapsed, cpu) = (started.elapsed(), workers_cpu().await - cpu_before);
+            let (elapsed, cpu) = (started.elapsed(), client_cpu(drive).await - cpu_before);
             let (record, tally) = (&mut records[index], tally.lock().expect("no holder panics"));
             record.per_second.push(tally.operations as f64 / elapsed.as_secs_f64());
             record.cpu_per_operation.push(cpu.as_secs_f64() / tally.operations as f64);
@@ -157,8 +159,12 @@ async fn take_turn(contestant: &Contestant, drive: Drive, turn: Duration, seed: 
     Ok(total)
 }
 
-/// The CPU time of the runtime's workers, where all clients run, without that of the delaying proxy.
-async fn workers_cpu() -> Duration {
+/// The CPU time of the process or, to leave the proxy out, of the runtime's workers.
+async fn client_cpu(drive: Drive) -> Duration {
+    let read = |clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default();
+    if !drive.proxied {
+        return read(ClockId::ProcessCPUTime);
+    }
     let workers = Handle::current().metrics().num_workers();
     let barrier = Arc::new(Barrier::new(workers));
     let readings = (0..workers).map(|_| {
@@ -166,7 +172,7 @@ async fn workers_cpu() -> Duration {
         async move {
             // Blocking until all have arrived puts each reading on a different worker.
             barrier.wait();
-            Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+            read(ClockId::ThreadCPUTime)
         }
     });
     readings.collect::<JoinSet<_>>().join_all().await.into_iter().sum()

@@ -41,13 +41,15 @@ macro_rules! workload {
 }
 
 const fn tasks(tasks: usize) -> Drive {
-    Drive { tasks, timed_one_in: 1 }
+    Drive { tasks, timed_one_in: 1, proxied: false }
 }
 
 /// A prime, so that the timed operations do not fall in step with tokio's budget.
 const fn sampled(tasks: usize) -> Drive {
-    Drive { tasks, timed_one_in: 61 }
+    Drive { tasks, timed_one_in: 61, proxied: false }
 }
+
+const FAR: Drive = Drive { proxied: true, ..tasks(64) };
 
 #[rustfmt::skip]
 pub fn all() -> Vec<Workload> {
@@ -60,10 +62,10 @@ pub fn all() -> Vec<Workload> {
         workload!("point-clean", "read by key, both resetting the session", tasks(64), 2.0, |on| pooled::point_against_clean(&on.near)),
         workload!("point-fast", "read by key, neither resetting", tasks(64), 1.1, |on| pooled::point(&on.near, false)),
         workload!("point-default", "read by key, only pgweir resetting", tasks(64), 0.85, |on| pooled::point(&on.near, true)),
-        workload!("point-default-1ms", "the same, 1 ms away", tasks(64), 0.97, |on| pooled::point(&on.far, true)),
+        workload!("point-default-1ms", "the same, 1 ms away", FAR, 0.97, |on| pooled::point(&on.far, true)),
         Workload { also: Some(Also::HalfTheCpu),
             ..workload!("rows-1000", "1,000 rows of four columns", tasks(64), 1.4, |on| pooled::thousand_rows(&on.near)) },
-        workload!("txn", "a one-statement transaction, 1 ms away", tasks(64), 1.4, |on| pooled::transaction(&on.far)),
+        workload!("txn", "a one-statement transaction, 1 ms away", FAR, 1.4, |on| pooled::transaction(&on.far)),
         workload!("batched", "read by key, 256 tasks, pool.batched()", tasks(256), 3.5, |on| pooled::batched(&on.near)),
         Workload { rivals: 2,
             ..workload!("batched-best", "the same, against pipelining", tasks(256), 1.5, |on| pooled::batched_against_pipelining(&on.near)) },

@@ -51,14 +51,14 @@ impl Batched<'_> {
     #[track_caller]
     pub fn query_one(self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Row, Error>> + Send {
         let site = Location::caller();
-        async move { OnlyRow::from_iter(self.read(site, sql, params).await?).one() }
+        async move { OnlyRow::among(self.read(site, sql, params).await?).one() }
     }
 
     /// Like [`Pool::query_opt`]. See [cancel safety](Self#cancel-safety).
     #[track_caller]
     pub fn query_opt(self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Option<Row>, Error>> + Send {
         let site = Location::caller();
-        async move { OnlyRow::from_iter(self.read(site, sql, params).await?).optional() }
+        async move { OnlyRow::among(self.read(site, sql, params).await?).optional() }
     }
 
     async fn read(self, site: Site, sql: &str, params: Params<'_>) -> Answer {

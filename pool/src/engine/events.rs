@@ -64,7 +64,7 @@ impl<E: Display> Event<E> {
                 target: TARGET,
                 pool,
                 site = %Line(site),
-                "the connection borrowed at {} came back after {}: a long hold, not a leak",
+                "the connection borrowed at {} came back after {}",
                 Line(site),
                 Rounded(held.duration()),
             ),

@@ -31,8 +31,9 @@ pub(crate) struct Options {
     pub connect_timeout: Option<Duration>,
     pub query_timeout: Option<Duration>,
     pub reset_session: bool,
-    /// Whether a user's first statement, if it provably never ran, is sent again on a new socket.
-    pub reopen: bool,
+    /// A user's first statement that provably never ran is sent again on a new socket, if the server
+    /// gives one within this time.
+    pub reopen_within: Option<Duration>,
     pub statement_cache: usize,
     pub prepared_statements: PreparedStatements,
     /// Sent at start-up, which makes them the values that a reset returns to.
@@ -47,7 +48,7 @@ impl Default for Options {
             connect_timeout: None,
             query_timeout: None,
             reset_session: true,
-            reopen: true,
+            reopen_within: None,
             statement_cache: 256,
             prepared_statements: PreparedStatements::Auto,
             settings: Vec::new(),

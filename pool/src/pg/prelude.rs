@@ -58,16 +58,17 @@ impl Reset {
 
     #[inline]
     fn queue(&mut self, wire: &mut Wire, names: Option<&mut StatementCache>) {
-        if let (Some(cache), true) = (names, self.names.is_empty()) {
-            for sql in RESET {
-                let name = cache.new_name();
-                wire.parse(&name, sql, &[], Owner::Reset);
-                self.names.push(name);
-            }
-        }
+        let mut unprepared = names.filter(|_| self.names.is_empty());
         for (index, sql) in RESET.into_iter().enumerate() {
             if let (Some(restore), true) = (&self.restore, index == RESET.len() - 1) {
                 run_unnamed(wire, restore, Owner::Reset);
+            }
+            // Each Parse goes with its Bind. PgBouncer 1.24 loses its place in the replies if one Parse makes it
+            // evict a statement and the very next is for a statement that it already has.
+            if let Some(cache) = &mut unprepared {
+                let name = cache.new_name();
+                wire.parse(&name, sql, &[], Owner::Reset);
+                self.names.push(name);
             }
             match self.names.get(index) {
                 Some(name) => wire.run(name, Owner::Reset),

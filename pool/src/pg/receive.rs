@@ -20,7 +20,7 @@ use super::cancel::BETWEEN_CANCELS;
 use super::db_error::DbError;
 use super::loss::{Fate, Loss};
 use super::query::notification::Notification;
-use super::row::Row;
+use super::row::Rows;
 use super::statement::Column;
 use super::usage::Misuse;
 use super::wire::Until;
@@ -51,7 +51,8 @@ pub(super) struct Exchange {
 pub(super) enum Reply {
     /// The server has reached the caller's statement.
     Acknowledged,
-    Row(Bytes),
+    /// This many DataRow messages.
+    Rows(Bytes, usize),
     CopyData(Bytes),
     /// A statement has ended, after affecting this many rows.
     Done(u64),
@@ -121,8 +122,8 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn row(&mut self, columns: &Arc<[Column]>, body: Bytes) -> Result<Row, Error> {
-        Row::new(columns.clone(), body).map_err(|violation| self.lose(violation.into()))
+    pub(super) fn rows(&mut self, columns: &Arc<[Column]>, messages: Bytes, count: usize) -> Result<Rows, Error> {
+        Rows::new(columns.clone(), messages, count).map_err(|violation| self.lose(violation.into()))
     }
 
     #[inline]
@@ -137,7 +138,10 @@ impl Connection {
             return self.note_error(owner.ok()).map(|()| Progress::Handled);
         }
         let reply = match (owner?, tag) {
-            (Owner::Caller, DATA_ROW_TAG) => Reply::Row(self.wire.take_body(length, body_length)),
+            (Owner::Caller, DATA_ROW_TAG) => {
+                let (messages, count) = self.wire.take_rows();
+                Reply::Rows(messages, count)
+            }
             (Owner::Caller, COPY_DATA_TAG) => Reply::CopyData(self.wire.take_body(length, body_length)),
             (Owner::Caller, COMMAND_COMPLETE_TAG) => {
                 let command = frame.body.strip_suffix(b"\0").ok_or(Violation::Malformed)?;

@@ -38,6 +38,16 @@ pub(crate) enum Unfit {
     RoleChanged,
 }
 
+/// Without a goodbye the server logs an error.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.loss.is_none() && self.wire.is_written() {
+            frontend::terminate(&mut self.wire.output);
+            self.wire.write_now();
+        }
+    }
+}
+
 impl Connection {
     /// Whether the server has stayed quiet, as a healthy one does. It takes no round trip.
     #[inline]
@@ -91,7 +101,7 @@ impl Connection {
     #[inline]
     pub(super) fn await_next_user(&mut self) {
         self.used = false;
-        self.replaceable = self.dialer.options.reopen;
+        self.replaceable = self.dialer.options.reopen_within.is_some();
         self.session.traces = Traces::default();
         self.session.notifications = Default::default();
         self.wire.shrink();
@@ -198,5 +208,6 @@ impl Connection {
         while self.wire.wait(Until::Read).await.is_ok() {
             self.wire.discard_input();
         }
+        self.loss.get_or_insert(Loss::HungUp);
     }
 }

@@ -174,12 +174,10 @@ impl Connection {
         let Some(Retry { begin }) = retry.take().filter(|_| harmless) else { return Err(error) };
         tracing::debug!(target: "pgweir", %error, "replacing a connection that died before its first statement");
         let (monitor, statement) = (self.monitor.clone(), self.monitor.statement());
-        let busy = monitor.busy();
         self.say_goodbye_briefly().await;
-        drop(busy);
-        *self = self.dialer.clone().connect(monitor).await?;
+        *self = self.dialer.reconnect(&monitor).await?;
         (self.deferred_begin, self.replaceable) = (begin, false);
-        self.monitor.set_statement(&statement.unwrap_or_default());
+        monitor.set_statement(&statement.unwrap_or_default());
         Ok(())
     }
 }

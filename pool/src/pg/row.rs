@@ -1,25 +1,73 @@
-//! One row of a result. It shares the buffer that it was read into, and decodes on demand.
+//! The rows of a result. They share the buffer that they were read into, and decode on demand.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use postgres_types::{FromSql, WrongType};
-use smallvec::SmallVec;
 
 use super::statement::Column;
 use super::usage::{Conversion, Misuse};
-use super::wire::frame::Violation;
+use super::wire::frame::{HEADER_LENGTH, Violation};
 use crate::error::Error;
 
 /// One row of a result.
 #[derive(Clone)]
 pub struct Row {
+    block: Arc<Block>,
+    number: usize,
+}
+
+/// The rows that one read brought. Sharing all but a number makes a row cheap to make and to drop.
+#[derive(Debug)]
+struct Block {
     columns: Arc<[Column]>,
-    /// A count, then each value after its length, which is -1 for NULL.
-    body: Bytes,
-    /// Where each value's length is. Most rows are narrow enough for this not to allocate.
-    starts: SmallVec<[u32; 8]>,
+    /// DataRow messages. Each has a count, then each value after its length, which is -1 for NULL.
+    messages: Bytes,
+    /// Where each value's length is, row after row.
+    starts: Vec<u32>,
+}
+
+/// Gives the rows of a block in order.
+#[derive(Debug)]
+pub(crate) struct Rows {
+    block: Arc<Block>,
+    numbers: Range<usize>,
+}
+
+impl Rows {
+    /// Checks whole messages against the columns, so that reading a value cannot go out of bounds.
+    pub fn new(columns: Arc<[Column]>, messages: Bytes, count: usize) -> Result<Self, Violation> {
+        let width = (columns.len() as u16).to_be_bytes();
+        let (mut starts, mut next) = (Vec::with_capacity((count * columns.len()).min(messages.len() / 4)), 0);
+        for _ in 0..count {
+            let end = next + 1 + length_at(&messages, next + 1).ok_or(Violation::Malformed)? as usize;
+            let is_as_wide = messages[next + HEADER_LENGTH..end].starts_with(&width);
+            next += HEADER_LENGTH + width.len();
+            for _ in 0..columns.len() {
+                starts.push(next as u32);
+                next += 4 + length_at(&messages, next).ok_or(Violation::Malformed)?.max(0) as usize;
+            }
+            if !is_as_wide || next != end {
+                return Err(Violation::Malformed);
+            }
+        }
+        Ok(Self { block: Arc::new(Block { columns, messages, starts }), numbers: 0..count })
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Row;
+
+    #[inline]
+    fn next(&mut self) -> Option<Row> {
+        self.numbers.next().map(|number| Row { block: self.block.clone(), number })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.numbers.size_hint()
+    }
 }
 
 /// A column's position from 0, or its name.
@@ -52,34 +100,20 @@ impl<T: RowIndex + ?Sized> RowIndex for &T {
 }
 
 impl Row {
-    /// Checks the body against the columns, so that reading a value cannot go out of bounds.
-    #[inline]
-    pub(crate) fn new(columns: Arc<[Column]>, body: Bytes) -> Result<Self, Violation> {
-        let mut starts = SmallVec::with_capacity(columns.len());
-        let mut next = 2;
-        for _ in 0..columns.len() {
-            starts.push(next as u32);
-            next += 4 + length_at(&body, next).ok_or(Violation::Malformed)?.max(0) as usize;
-        }
-        if next != body.len() || body[..2] != (columns.len() as u16).to_be_bytes() {
-            return Err(Violation::Malformed);
-        }
-        Ok(Self { columns, body, starts })
-    }
-
     /// Its columns.
+    #[inline]
     pub fn columns(&self) -> &[Column] {
-        &self.columns
+        &self.block.columns
     }
 
     /// The number of columns.
     pub fn len(&self) -> usize {
-        self.columns.len()
+        self.columns().len()
     }
 
     /// Whether it has no columns.
     pub fn is_empty(&self) -> bool {
-        self.columns.is_empty()
+        self.columns().is_empty()
     }
 
     /// The value of a column, by position or by name.
@@ -99,8 +133,8 @@ impl Row {
     /// NULL converts only to an `Option`.
     #[inline]
     pub fn try_get<'row, I: RowIndex, T: FromSql<'row>>(&'row self, index: I) -> Result<T, Error> {
-        let Some(position) = index.find_in(&self.columns) else { return Err(self.no_such_column(&index)) };
-        let Column { name, sql_type, .. } = &self.columns[position];
+        let Some(position) = index.find_in(self.columns()) else { return Err(self.no_such_column(&index)) };
+        let Column { name, sql_type, .. } = &self.columns()[position];
         let value = if T::accepts(sql_type) {
             T::from_sql_nullable(sql_type, self.raw(position))
         } else {
@@ -111,14 +145,15 @@ impl Row {
 
     #[inline]
     fn raw(&self, position: usize) -> Option<&[u8]> {
-        let start = self.starts[position] as usize;
-        let length = usize::try_from(length_at(&self.body, start)?).ok()?;
-        Some(&self.body[start + 4..][..length])
+        let Block { columns, messages, starts } = &*self.block;
+        let start = starts[self.number * columns.len() + position] as usize;
+        let length = usize::try_from(length_at(messages, start)?).ok()?;
+        Some(&messages[start + 4..][..length])
     }
 
     #[cold]
     fn no_such_column(&self, index: &dyn fmt::Debug) -> Error {
-        let available = self.columns.iter().map(|column| column.name().to_owned()).collect();
+        let available = self.columns().iter().map(|column| column.name().to_owned()).collect();
         Misuse::NoSuchColumn { wanted: format!("{index:?}"), available }.into()
     }
 }
@@ -132,6 +167,6 @@ fn length_at(body: &[u8], start: usize) -> Option<i32> {
 impl fmt::Debug for Row {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Row ")?;
-        formatter.debug_map().entries(self.columns.iter().map(|column| (column.name(), column.type_()))).finish()
+        formatter.debug_map().entries(self.columns().iter().map(|column| (column.name(), column.type_()))).finish()
     }
 }

@@ -108,8 +108,8 @@ impl Connection {
         self.ask_for_replies();
         let mut rows = Vec::new();
         while let Some(reply) = self.next_reply().await? {
-            if let Reply::Row(body) = reply {
-                rows.push(self.row(&statement.0.columns, body)?);
+            if let Reply::Rows(messages, count) = reply {
+                rows.extend(self.rows(&statement.0.columns, messages, count)?);
             }
         }
         Ok(rows)

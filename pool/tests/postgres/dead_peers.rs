@@ -4,7 +4,7 @@ use pgweir::{ErrorKind, RetireReason, Validation};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{Database, borrow_all, eventually, millis, value};
+use crate::support::{Database, PATIENCE, borrow_all, eventually, millis, value};
 
 #[tokio::test]
 async fn a_first_statement_that_meets_a_goodbye_runs_once_on_a_new_session() {
@@ -23,6 +23,20 @@ async fn a_first_statement_that_meets_a_goodbye_runs_once_on_a_new_session() {
 
     assert_eq!(database.value::<Vec<i32>>("select array_agg(n) from t").await, [0, 0, 0]);
     database.assert_whole(&pool).await;
+}
+
+#[tokio::test]
+async fn a_first_statement_that_meets_a_shutdown_waits_for_the_restart() {
+    let server = std::sync::Arc::new(pgweir_rig::Postgres::start().unwrap());
+    let pool = pgweir::Pool::builder(server.url()).ignore_environment().acquire_timeout(PATIENCE).build().unwrap();
+    let mut lease = pool.acquire().await.unwrap();
+    server.stop().unwrap();
+    let stopped = server.clone();
+    let restart = async {
+        sleep(millis(200)).await;
+        tokio::task::spawn_blocking(move || stopped.resume()).await.unwrap().unwrap();
+    };
+    assert_eq!(tokio::join!(value::<i32>(&mut lease, "select 1"), restart).0, 1);
 }
 
 #[tokio::test]

@@ -149,6 +149,7 @@ impl<C: Connector> State<C> {
 
     /// Hands a connection straight to the oldest waiter. It never touches the idle stack, where a
     /// newcomer could take it before the waiter's task has run.
+    #[inline]
     pub(super) fn grant(
         &mut self,
         pooled: Pooled<C::Connection>,
@@ -157,7 +158,9 @@ impl<C: Connector> State<C> {
         effects: &mut Effects<C>,
     ) {
         self.begin_loan(pooled.id, oldest.borrower, now, effects);
-        effects.extend(self.queue.answer_front((Ok(pooled), now)).map(Effect::Wake));
+        if let Some(waker) = self.queue.answer_front((Ok(pooled), now)) {
+            effects.push(Effect::Wake(waker));
+        }
     }
 
     /// Refuses waiters from the front for as long as `applies` says so.

@@ -71,7 +71,7 @@ pub(crate) struct Config {
     pub(crate) channel_binding: ChannelBinding,
     pub(crate) allowed_auth: AllowedAuth,
     pub(crate) target: Target,
-    password: Option<Secret>,
+    pub(crate) password: Option<Secret>,
     passfile: Option<PathBuf>,
 }
 

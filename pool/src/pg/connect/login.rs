@@ -135,6 +135,9 @@ impl<'dialer> Login<'dialer> {
         if let Some(source) = &self.dialer.options.password {
             return source().await.map(Secret::from).map_err(Failure::PasswordCallback);
         }
+        if let Some(given) = &self.dialer.config.password {
+            return Ok(given.clone());
+        }
         let (dialer, host) = (self.dialer.clone(), self.host.clone());
         blocking(move || dialer.config.password_for(&host)).await?.ok_or(Failure::NoPassword)
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Connection;
 use super::config::{Address, Config, Host, SslMode, Target};
@@ -25,6 +25,7 @@ use hosts::Hosts;
 use login::Login;
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const BETWEEN_RECONNECTS: Duration = Duration::from_millis(100);
 
 pub(crate) struct Dialer {
     pub config: Config,
@@ -77,6 +78,19 @@ impl Dialer {
             }
             Err(error.into())
         })
+    }
+
+    /// Like [`connect`](Self::connect), but waits out a restart, for as long as `reopen_within` allows.
+    pub async fn reconnect(self: &Arc<Self>, monitor: &Arc<Monitor>) -> Result<Connection, Error> {
+        let started = Instant::now();
+        loop {
+            match self.clone().connect(monitor.clone()).await {
+                Err(error) if !error.is_permanent() && Some(started.elapsed()) < self.options.reopen_within => {}
+                outcome => return outcome,
+            }
+            let _waiting_on_server = monitor.busy();
+            sleep(BETWEEN_RECONNECTS).await;
+        }
     }
 
     async fn try_host(

@@ -26,9 +26,7 @@ impl Connection {
     /// # Cancel safety
     /// If this is dropped the statement may still run. The connection stays usable.
     pub async fn query(&mut self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, Error> {
-        let mut rows = Vec::new();
-        self.for_each_row(sql, params, |row| rows.push(row)).await?;
-        Ok(rows)
+        self.collect(sql, params).await
     }
 
     /// Runs a statement that must return exactly one row.
@@ -36,9 +34,7 @@ impl Connection {
     /// # Cancel safety
     /// As for [`query`](Self::query).
     pub async fn query_one(&mut self, sql: &str, params: Params<'_>) -> Result<Row, Error> {
-        let mut only = OnlyRow::default();
-        self.for_each_row(sql, params, |row| only.push(row)).await?;
-        only.one()
+        self.collect::<OnlyRow>(sql, params).await?.one()
     }
 
     /// Runs a statement that may return one row or none.
@@ -46,9 +42,7 @@ impl Connection {
     /// # Cancel safety
     /// As for [`query`](Self::query).
     pub async fn query_opt(&mut self, sql: &str, params: Params<'_>) -> Result<Option<Row>, Error> {
-        let mut only = OnlyRow::default();
-        self.for_each_row(sql, params, |row| only.push(row)).await?;
-        only.optional()
+        self.collect::<OnlyRow>(sql, params).await?.optional()
     }
 
     /// Runs a statement and returns the number of rows that it affected.
@@ -80,7 +74,7 @@ impl Connection {
         let (mut rows, mut columns) = (Vec::new(), Arc::default());
         while let Some(reply) = self.next_reply().await? {
             match reply {
-                Reply::Row(body) => rows.push(self.row(&columns, body)?),
+                Reply::Rows(messages, count) => rows.extend(self.rows(&columns, messages, count)?),
                 Reply::Other(Message::RowDescription(description)) => {
                     let as_text = |column: &Column| Column { sql_type: Type::TEXT, ..column.clone() };
                     columns = self.columns(&description)?.iter().map(as_text).collect();
@@ -111,15 +105,15 @@ impl Connection {
     }
 
     #[inline]
-    async fn for_each_row(&mut self, sql: &str, params: Params<'_>, mut keep: impl FnMut(Row)) -> Result<(), Error> {
-        let columns = self.start_statement(sql, params).await?;
+    async fn collect<T: Default + Extend<Row>>(&mut self, sql: &str, params: Params<'_>) -> Result<T, Error> {
+        let (columns, mut kept) = (self.start_statement(sql, params).await?, T::default());
         while let Some(reply) = self.next_reply().await? {
             match reply {
-                Reply::Row(body) => keep(self.row(&columns, body)?),
+                Reply::Rows(messages, count) => kept.extend(self.rows(&columns, messages, count)?),
                 other => self.pass_over(other)?,
             }
         }
-        Ok(())
+        Ok(kept)
     }
 }
 
@@ -130,19 +124,18 @@ pub(crate) struct OnlyRow {
     count: u64,
 }
 
-impl FromIterator<Row> for OnlyRow {
-    fn from_iter<I: IntoIterator<Item = Row>>(rows: I) -> Self {
-        let mut only = Self::default();
-        rows.into_iter().for_each(|row| only.push(row));
-        only
+impl Extend<Row> for OnlyRow {
+    fn extend<I: IntoIterator<Item = Row>>(&mut self, rows: I) {
+        for row in rows {
+            self.first.get_or_insert(row);
+            self.count += 1;
+        }
     }
 }
 
 impl OnlyRow {
-    #[inline]
-    pub fn push(&mut self, row: Row) {
-        self.first.get_or_insert(row);
-        self.count += 1;
+    pub fn among(rows: Vec<Row>) -> Self {
+        Self { count: rows.len() as u64, first: rows.into_iter().next() }
     }
 
     #[inline]

@@ -195,8 +195,9 @@ impl Pipeline<'_> {
     fn take(&mut self, reply: Reply) -> Result<(), Error> {
         let Some(statement) = self.unanswered.front() else { return Ok(()) };
         let rows_affected = match reply {
-            Reply::Row(body) => {
-                self.rows.push(self.connection.row(self.columns.as_ref().unwrap_or(&statement.0.columns), body)?);
+            Reply::Rows(messages, count) => {
+                let columns = self.columns.as_ref().unwrap_or(&statement.0.columns);
+                self.rows.extend(self.connection.rows(columns, messages, count)?);
                 return Ok(());
             }
             Reply::Other(Message::RowDescription(description)) => {

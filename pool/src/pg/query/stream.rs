@@ -11,7 +11,7 @@ use futures_util::stream::try_unfold;
 use crate::error::Error;
 use crate::pg::Connection;
 use crate::pg::receive::Reply;
-use crate::pg::row::Row;
+use crate::pg::row::{Row, Rows};
 use crate::pg::statement::{Column, Params};
 
 /// The rows of a running statement. If it is dropped early, the connection's next call reads past
@@ -20,6 +20,7 @@ use crate::pg::statement::{Column, Params};
 pub struct RowStream<'connection> {
     connection: &'connection mut Connection,
     columns: Arc<[Column]>,
+    arrived: Option<Rows>,
     rows_affected: Option<u64>,
 }
 
@@ -30,7 +31,7 @@ impl Connection {
     /// As for [`query`](Self::query).
     pub async fn query_stream(&mut self, sql: &str, params: Params<'_>) -> Result<RowStream<'_>, Error> {
         let columns = self.start_statement(sql, params).await?;
-        Ok(RowStream { connection: self, columns, rows_affected: None })
+        Ok(RowStream { connection: self, columns, arrived: None, rows_affected: None })
     }
 }
 
@@ -41,10 +42,17 @@ impl<'connection> RowStream<'connection> {
     /// No row is lost if this is dropped.
     #[inline]
     pub async fn try_next(&mut self) -> Result<Option<Row>, Error> {
+        if let Some(row) = self.arrived.as_mut().and_then(Rows::next) {
+            return Ok(Some(row));
+        }
+        // With no row left that shares it, the buffer can be read into again.
+        self.arrived = None;
         self.connection.start_clock();
         while let Some(reply) = self.connection.next_reply().await? {
             match reply {
-                Reply::Row(body) => return self.connection.row(&self.columns, body).map(Some),
+                Reply::Rows(messages, count) => {
+                    return Ok(self.arrived.insert(self.connection.rows(&self.columns, messages, count)?).next());
+                }
                 Reply::Done(count) => self.rows_affected = Some(count),
                 other => self.connection.pass_over(other)?,
             }

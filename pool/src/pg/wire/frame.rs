@@ -7,7 +7,7 @@ use std::io;
 
 use postgres_protocol::message::backend::{self, Header};
 
-const HEADER_LENGTH: usize = 5;
+pub(crate) const HEADER_LENGTH: usize = 5;
 /// No message that carries users' data is longer.
 const LONGEST_DATA: usize = 1 << 30;
 const LONGEST_CONTROL: usize = 1 << 20;

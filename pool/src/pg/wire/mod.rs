@@ -15,7 +15,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use postgres_protocol::message::backend::Message;
+use postgres_protocol::message::backend::{DATA_ROW_TAG, Message};
 use tokio::io::AsyncReadExt;
 
 use frame::{Frame, Phase, Violation};
@@ -143,6 +143,16 @@ impl Wire {
     pub fn take_body(&mut self, frame_length: usize, body_length: usize) -> Bytes {
         self.input.advance(frame_length - body_length);
         self.input.split_to(body_length).freeze()
+    }
+
+    /// Takes that frame, which is a DataRow, and all the whole ones behind it. Returns their number too.
+    pub fn take_rows(&mut self) -> (Bytes, usize) {
+        let (mut length, mut count) = (0, 0);
+        while let Ok(Some(frame @ Frame { tag: DATA_ROW_TAG, .. })) = Frame::first(&self.input[length..], self.phase) {
+            length += frame.length();
+            count += 1;
+        }
+        (self.input.split_to(length).freeze(), count)
     }
 
     #[inline]

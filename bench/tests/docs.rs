@@ -1,0 +1,145 @@
+//! Keeps the pages true to the source: their links, their code, their commands, and the layering they describe.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+fn files_under(folder: &str, extension: &str) -> Vec<PathBuf> {
+    let pattern = format!("{}/{folder}/**/*.{extension}", glob::Pattern::escape(&root().to_string_lossy()));
+    let files: Vec<_> = glob::glob(&pattern).unwrap().map(Result::unwrap).collect();
+    assert!(!files.is_empty(), "nothing under {folder}");
+    files
+}
+
+fn pages() -> Vec<PathBuf> {
+    [vec![root().join("README.md"), root().join("CHANGELOG.md")], files_under("docs", "md")].concat()
+}
+
+fn read(path: &Path) -> String {
+    fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+#[derive(Default)]
+struct Page {
+    links: Vec<String>,
+    anchors: Vec<String>,
+    /// Each block of Rust, with the file that the comment before it names: `<!-- from: path -->`.
+    rust: Vec<(Option<String>, String)>,
+    /// Inline code, and the lines of shell blocks.
+    commands: Vec<String>,
+}
+
+fn parse(path: &Path) -> Page {
+    let (source, mut page) = (read(path), Page::default());
+    let (mut text, mut quoted_from, mut language) = (String::new(), None, String::new());
+    for event in Parser::new_ext(&source, Options::ENABLE_TABLES) {
+        match event {
+            Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
+                page.links.push(dest_url.into_string())
+            }
+            Event::Start(Tag::Heading { .. }) => text.clear(),
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) => {
+                (text, language) = (String::new(), info.into_string())
+            }
+            Event::Text(more) => text.push_str(&more),
+            Event::Code(code) => {
+                text.push_str(&code);
+                page.commands.push(code.into_string());
+            }
+            Event::Html(html) => {
+                quoted_from = html
+                    .trim()
+                    .strip_prefix("<!-- from: ")
+                    .and_then(|rest| rest.strip_suffix(" -->"))
+                    .map(String::from);
+            }
+            Event::End(TagEnd::Heading(_)) => {
+                let kept = text.to_lowercase().replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "");
+                page.anchors.push(kept.replace(' ', "-"));
+            }
+            Event::End(TagEnd::CodeBlock) if language.starts_with("rust") => {
+                page.rust.push((quoted_from.take(), text.clone()))
+            }
+            Event::End(TagEnd::CodeBlock) if language == "sh" => page.commands.extend(text.lines().map(String::from)),
+            _ => {}
+        }
+    }
+    page
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading_that_exist() {
+    for path in pages() {
+        for link in parse(&path).links.iter().filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            assert!(target.exists(), "{}: no {file}", path.display());
+            assert!(
+                anchor.is_empty() || parse(&target).anchors.iter().any(|found| found == anchor),
+                "{}: no {link}",
+                path.display()
+            );
+        }
+    }
+}
+
+/// Indentation is ignored, and a line `// ...` stands for any lines that are left out.
+#[test]
+fn all_rust_is_quoted_from_the_source_or_compiled() {
+    let flatten = |code: &str| code.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    let compiled = read(&root().join("bench/src/lib.rs"));
+    for path in pages() {
+        let name = path.strip_prefix(root()).unwrap().display().to_string();
+        for (file, code) in parse(&path).rust {
+            let Some(file) = file else {
+                assert!(compiled.contains(&format!("../../{name}\"")), "{name} has code that nothing checks:\n{code}");
+                continue;
+            };
+            let source = flatten(&read(&root().join(&file)));
+            let mut rest = source.as_str();
+            for piece in flatten(&code).split("// ...").map(str::trim) {
+                rest = rest.split_once(piece).unwrap_or_else(|| panic!("{name} quotes what {file} lacks:\n{piece}")).1;
+            }
+        }
+    }
+}
+
+#[test]
+fn every_make_target_that_a_page_names_is_in_the_help() {
+    let makefile = read(&root().join("Makefile"));
+    for path in pages() {
+        for command in parse(&path).commands {
+            let target = command.strip_prefix("make ").and_then(|rest| rest.split_whitespace().next());
+            if let Some(target) = target.filter(|target| !["NAME", "help"].contains(target)) {
+                assert!(makefile.contains(&format!("'make {target} ")), "{}: {command}", path.display());
+            }
+        }
+    }
+}
+
+#[test]
+fn the_engine_and_the_connection_do_not_import_each_other() {
+    for (folder, allowed) in [
+        ("pool/src/engine", &["engine", "time", "platform"][..]),
+        ("pool/src/pg", &["pg", "time", "platform", "error"]),
+    ] {
+        for path in files_under(folder, "rs") {
+            let source = read(&path);
+            for line in source.lines().filter(|line| !line.trim_start().starts_with("//")) {
+                let mut modules =
+                    line.split("crate::").skip(1).map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
+                assert!(
+                    modules.all(|module| allowed.contains(&module.unwrap_or_default())),
+                    "{}: {line}",
+                    path.display()
+                );
+                assert!(!line.contains("super::engine") && !line.contains("super::pg"), "{}: {line}", path.display());
+            }
+        }
+    }
+}
