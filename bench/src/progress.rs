@@ -24,7 +24,7 @@ pub struct Progress {
 impl Progress {
     /// Starts a step that should take about `expected`.
     pub fn start(name: &str, expected: Duration) -> Self {
-        let style = ProgressStyle::with_template("{prefix:>12.bold} {bar:16.cyan/black.bright} {wide_msg}");
+        let style = ProgressStyle::with_template("{prefix:>14.bold} {bar:10.cyan/black.bright} {wide_msg}");
         let bar = ProgressBar::new(expected.as_millis() as u64).with_prefix(name.to_owned());
         let started = Instant::now();
         Self { bar: bar.with_style(style.expect("the template is valid")), started, next_plain_line: started }
@@ -39,14 +39,14 @@ impl Progress {
             self.bar.set_message(message);
         } else if now >= self.next_plain_line {
             self.next_plain_line = now + PLAIN_LINE_INTERVAL;
-            say(format!("{:>12} {message}", self.bar.prefix()));
+            say(format!("{:>14} {message}", self.bar.prefix()));
         }
     }
 
     /// Replaces the live line with one that stays.
     pub fn finish(self, outcome: impl Display) {
         self.bar.finish_and_clear();
-        say(format!("{:>12} {outcome}", self.bar.prefix()));
+        say(format!("{:>14} {outcome}", self.bar.prefix()));
     }
 }
 
