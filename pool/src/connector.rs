@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::pg::Connection;
 use crate::pg::connect::Dialer;
 use crate::pg::monitor::Monitor;
-use crate::pg::recover::{Aftermath, Unfit};
+use crate::pg::release::{Aftermath, Unfit};
 use crate::platform::Clock;
 
 pub(crate) struct PgConnector {
@@ -50,16 +50,16 @@ impl Connector for PgConnector {
 
     #[inline]
     fn inspect(connection: &mut Box<Connection>) -> Condition {
-        match connection.end_use() {
-            Aftermath::Clean => Condition::Ready,
-            Aftermath::ResetOwed => Condition::Untidy,
-            Aftermath::NeedsRepair => Condition::Dirty,
+        match connection.inspect() {
+            Aftermath::Ready => Condition::Ready,
+            Aftermath::Untidy => Condition::Untidy,
+            Aftermath::Dirty => Condition::Dirty,
             Aftermath::Unfit(unfit) => Condition::Unfit(reason(unfit)),
         }
     }
 
     async fn clean(connection: &mut Box<Connection>) -> Fitness {
-        connection.repair().await.map_err(reason)
+        connection.clean().await.map_err(reason)
     }
 
     async fn close(connection: Box<Connection>) {
@@ -73,7 +73,7 @@ fn reason(unfit: Unfit) -> RetireReason {
         Unfit::Silent => RetireReason::Unresponsive,
         Unfit::Cancelled => RetireReason::Cancelled,
         Unfit::Tainted => RetireReason::Tainted,
-        Unfit::RoleChanged => RetireReason::Failover,
+        Unfit::ModeChanged => RetireReason::Failover,
     }
 }
 

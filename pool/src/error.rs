@@ -10,7 +10,7 @@ use crate::pg::config::ConfigError;
 use crate::pg::connect::error::ConnectError;
 use crate::pg::db_error::DbError;
 use crate::pg::loss::{Fate, Loss};
-use crate::pg::usage::{Conversion, Misuse};
+use crate::pg::mistakes::{Conversion, Misuse};
 
 /// Any error, as a password callback may return.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -49,6 +49,8 @@ pub enum ErrorKind {
     Conversion,
     /// `query_one` or `query_opt` got the wrong number of rows. The statement did run.
     RowCount,
+    /// A `COPY TO` was given to a query method, or a query to a copy method. The statement did run.
+    WrongMethod,
     /// `commit` found that the transaction had failed, and rolled it back.
     RolledBack,
 }
@@ -95,6 +97,7 @@ impl Error {
             Problem::Config(_) | Problem::Setting(_) => ErrorKind::Config,
             Problem::Connect(_) => ErrorKind::Connect,
             Problem::Server(_) => ErrorKind::Server,
+            Problem::Misuse(Misuse::StrayCopyOut | Misuse::NotCopy(_)) => ErrorKind::WrongMethod,
             Problem::Lost { loss: Loss::StrayCopy, .. } | Problem::Misuse(_) => ErrorKind::Usage,
             Problem::Lost { fate: Fate::Unknown, .. } => ErrorKind::OutcomeUnknown,
             Problem::Lost { loss: Loss::Violation(_), .. } => ErrorKind::Protocol,

@@ -25,8 +25,8 @@
 //! | `with-uuid-1`, `with-chrono-0_4`, `with-time-0_3`, `with-jiff-0_2`, `with-serde_json-1` and others | the conversions of [`types`] with the same names |
 //!
 //! # The source
-//! `engine` is the pool and never mentions Postgres. `pg` is one connection and never mentions
-//! pooling. The files beside this one join them and form the public API.
+//! `engine` is the pool, for any kind of connection. `pg` is one connection to PostgreSQL. Neither
+//! imports the other. The files beside this one join them and form the public API.
 
 mod advice;
 mod batched;

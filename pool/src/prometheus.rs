@@ -25,15 +25,6 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const POOL_NAME: &str = "db_client_connection_pool_name";
 const BUCKETS: [f64; 16] =
     [0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
-const CAUSES: [Cause; 7] = [
-    Cause::Healthy,
-    Cause::Overload,
-    Cause::HeldAcrossWork,
-    Cause::Leak,
-    Cause::NestedAcquire,
-    Cause::Unreachable,
-    Cause::Unknown,
-];
 
 /// One pool's metrics in Prometheus's text format.
 pub fn render(pool: &Pool) -> String {
@@ -137,7 +128,7 @@ impl Families {
             let count = Count(metrics.retired(reason));
             self.add("pgweir_retired_total", "Connections retired", Some(("reason", &reason.to_string())), count);
         }
-        for cause in CAUSES {
+        for cause in Cause::ALL {
             let holds = Gauge((cause == diagnosis.cause).into());
             self.add("pgweir_diagnosis", "1 for the current diagnosis", Some(("cause", &cause.to_string())), holds);
         }

@@ -15,7 +15,7 @@ pub(crate) use tray::Batcher;
 use crate::engine::holder::Site;
 use crate::pg::query::OnlyRow;
 use crate::{Error, Lease, Params, Pool, Row};
-use tray::{Answer, Ticket};
+use tray::{Claim, ReadResult};
 
 /// Short reads that share a connection and a round trip when they would otherwise wait. From
 /// [`Pool::batched`].
@@ -33,7 +33,7 @@ pub struct Batched<'pool> {
 
 /// How a caller's wait ended.
 enum Turn {
-    Answered(Answer),
+    Answered(ReadResult),
     /// It has a connection, and nobody to share it with.
     Alone(Lease),
     /// Its batch could not answer it.
@@ -61,12 +61,12 @@ impl Batched<'_> {
         async move { OnlyRow::among(self.read(site, sql, params).await?).optional() }
     }
 
-    async fn read(self, site: Site, sql: &str, params: Params<'_>) -> Answer {
+    async fn read(self, site: Site, sql: &str, params: Params<'_>) -> ReadResult {
         let handle = &*self.pool.0;
         let turn = match handle.engine.try_acquire(site) {
             Some(lease) => Turn::Alone(Lease(lease)),
             None => match handle.batcher.leave(sql, params) {
-                Some(ticket) => self.wait(site, ticket).await?,
+                Some(claim) => self.wait(site, claim).await?,
                 None => Turn::SentBack,
             },
         };
@@ -77,29 +77,29 @@ impl Batched<'_> {
         }
     }
 
-    async fn wait(self, site: Site, mut ticket: Ticket<'_>) -> Result<Turn, Error> {
+    async fn wait(self, site: Site, mut claim: Claim<'_>) -> Result<Turn, Error> {
         let handle = &self.pool.0;
         let mut acquire = handle.engine.acquire(site);
         let acquired = tokio::select! {
             biased;
-            () = ticket.taken() => None,
+            () = claim.taken() => None,
             acquired = &mut acquire => Some(acquired),
         };
         match acquired {
             None => acquire.withdraw(),
-            Some(Err(refusal)) if ticket.take_back() => return Err(self.pool.explain(refusal)),
+            Some(Err(refusal)) if claim.take_back() => return Err(self.pool.explain(refusal)),
             // It was taken along just as it timed out.
             Some(Err(_)) => {}
-            Some(Ok(lease)) => match ticket.take_batch() {
+            Some(Ok(lease)) => match claim.take_batch() {
                 None => return Ok(Turn::Alone(Lease(lease))),
                 // In a task of the pool's, because this caller may be dropped and the others not.
                 Some(reads) => handle.engine.spawn(run::together(Lease(lease), reads)),
             },
         }
-        Ok(ticket.answer().await.map_or(Turn::SentBack, Turn::Answered))
+        Ok(claim.answer().await.map_or(Turn::SentBack, Turn::Answered))
     }
 
-    async fn read_alone(self, site: Site, mut lease: Option<Lease>, sql: &str, params: Params<'_>) -> Answer {
+    async fn read_alone(self, site: Site, mut lease: Option<Lease>, sql: &str, params: Params<'_>) -> ReadResult {
         let handle = &*self.pool.0;
         let mut may_retry = true;
         loop {

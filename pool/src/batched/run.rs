@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::tray::{Answer, Batcher, Read};
+use super::tray::{Batcher, Read, ReadResult};
 use crate::error::Problem;
 use crate::pg::loss::Fate;
 use crate::pg::request::may_be_stale;
@@ -28,7 +28,7 @@ const ROLLBACK: &str = "ROLLBACK";
 /// A batch that takes longer than this, and a few round trips, has met a slow read.
 const STALL: Duration = Duration::from_millis(100);
 
-pub(super) async fn alone(connection: &mut Connection, batcher: &Batcher, sql: &str, params: Params<'_>) -> Answer {
+pub(super) async fn alone(connection: &mut Connection, batcher: &Batcher, sql: &str, params: Params<'_>) -> ReadResult {
     let started = Instant::now();
     connection.monitor().set_statement(sql);
     let read = async {
@@ -66,6 +66,9 @@ pub(super) async fn together(mut lease: Lease, reads: Vec<Read>) {
         // Nothing says which read is the slow one. They all go alone, and that shows it.
         reads.iter().for_each(|read| read.known.took(limit));
     }
+    // The callers who were just answered may be back at once. Were the connection free already, the
+    // first would take it for a batch of one, and the rest would wait.
+    tokio::task::yield_now().await;
 }
 
 struct Failed {

@@ -21,7 +21,7 @@ const MOST_BYTES: usize = 64 * 1024;
 const MOST_COST: Span = Span::millis(20);
 const STATEMENTS_KNOWN: usize = 1024;
 
-pub(super) type Answer = Result<Vec<Row>, Error>;
+pub(super) type ReadResult = Result<Vec<Row>, Error>;
 
 /// A statement that has run alone. Its types let a caller encode parameters without a connection.
 pub(super) struct Known {
@@ -45,7 +45,7 @@ impl Known {
 pub(super) struct Read {
     pub known: Arc<Known>,
     pub parameters: BytesMut,
-    pub answer: oneshot::Sender<Answer>,
+    pub answer: oneshot::Sender<ReadResult>,
 }
 
 pub(crate) struct Batcher {
@@ -83,7 +83,7 @@ impl Batcher {
     }
 
     /// Leaves a read for whoever next gets a connection. `None` if it is not fit to share one.
-    pub(super) fn leave(&self, sql: &str, params: Params<'_>) -> Option<Ticket<'_>> {
+    pub(super) fn leave(&self, sql: &str, params: Params<'_>) -> Option<Claim<'_>> {
         let known = self.known.lock().get(sql).filter(|known| known.cost().times(2) <= MOST_COST)?.clone();
         let mut parameters = BytesMut::with_capacity(64);
         encode_parameters(known.statement.params(), params, &mut parameters).ok()?;
@@ -95,20 +95,20 @@ impl Batcher {
         tray.last_number += 1;
         let number = tray.last_number;
         tray.reads.insert(number, (Read { known, parameters, answer: answer_sender }, taken_sender));
-        Some(Ticket { batcher: self, number: Some(number), taken, answer })
+        Some(Claim { batcher: self, number: Some(number), taken, answer })
     }
 }
 
 /// A caller's claim on its read. Dropping it takes the read out of the tray.
-pub(super) struct Ticket<'batcher> {
+pub(super) struct Claim<'batcher> {
     batcher: &'batcher Batcher,
     /// `None` once the read is known to have left the tray.
     number: Option<u64>,
     taken: oneshot::Receiver<()>,
-    answer: oneshot::Receiver<Answer>,
+    answer: oneshot::Receiver<ReadResult>,
 }
 
-impl Ticket<'_> {
+impl Claim<'_> {
     pub async fn taken(&mut self) {
         (&mut self.taken).await.ok();
         self.number = None;
@@ -143,12 +143,12 @@ impl Ticket<'_> {
     }
 
     /// `None` if the read was sent back.
-    pub async fn answer(&mut self) -> Option<Answer> {
+    pub async fn answer(&mut self) -> Option<ReadResult> {
         (&mut self.answer).await.ok()
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.take_back();
     }

@@ -1,13 +1,15 @@
 //! The pool itself, for any kind of connection that a [`Connector`] can make.
 //!
-//! Read it in this order:
+//! | Part | Modules |
+//! |---|---|
+//! | what the engine is given | [`connector`], [`settings`] |
+//! | plain data | [`semaphore`], [`queue`], [`idle`], [`ledger`], [`pacing`] |
+//! | every transition, and what it asks for | [`state`], [`effects`] |
+//! | the one lock | [`shared`] |
+//! | its callers | [`acquire`], [`lease`], [`jobs`], [`housekeeper`] |
+//! | the instruments | [`metrics`], [`timings`], [`holder`], [`leaks`], [`diagnosis`], [`events`] |
 //!
-//! 1. [`connector`] and [`settings`]: what the engine is given.
-//! 2. Plain data: [`semaphore`], [`queue`], [`idle`], [`ledger`], [`pacing`].
-//! 3. [`state`]: every transition. Each takes an event and the time and returns [`effects`].
-//! 4. [`shared`]: the one lock, and what happens after it is let go.
-//! 5. Its callers: [`acquire`], [`lease`], [`jobs`], [`housekeeper`].
-//! 6. The instruments: [`metrics`], [`timings`], [`holder`], [`leaks`], [`diagnosis`], [`events`].
+//! `docs/architecture.md` follows one acquire through them.
 
 pub(crate) mod acquire;
 pub(crate) mod connector;

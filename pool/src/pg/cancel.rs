@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use postgres_protocol::message::frontend;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::connect::dial::Route;
 use super::connect::error::{ConnectError, Failure};
@@ -21,6 +21,8 @@ use crate::error::Error;
 const BEFORE_FIRST_CANCEL: Duration = Duration::from_millis(20);
 /// A cancel that lands just before its statement starts is lost, so it is repeated.
 pub(crate) const BETWEEN_CANCELS: Duration = Duration::from_millis(200);
+/// The most that one cancel of the connection's own may take.
+pub(crate) const CANCEL_LIMIT: Duration = Duration::from_millis(1_500);
 
 /// The address that was really connected to, and the secret that the backend gave.
 pub(crate) struct CancelKey {
@@ -31,21 +33,28 @@ pub(crate) struct CancelKey {
 
 impl CancelKey {
     /// Returns when the server has closed the second connection, by which time it has acted.
-    pub async fn cancel(&self) -> Result<(), Failure> {
-        let mut wire = Wire::new(self.route.open().await?);
-        frontend::cancel_request(self.process_id, self.secret, &mut wire.output);
-        while wire.wait(Until::Read).await.is_ok() {
-            wire.discard_input();
-        }
-        Ok(())
+    ///
+    /// It runs in a task of its own, so that it is never cut short: PgBouncer 1.18 can crash if a
+    /// cancel's socket is closed before it has been passed on.
+    pub async fn cancel(self: &Arc<Self>, limit: Duration) -> Result<(), Failure> {
+        let key = self.clone();
+        let sending = tokio::spawn(timeout(limit, async move {
+            let mut wire = Wire::new(key.route.open().await?);
+            frontend::cancel_request(key.process_id, key.secret, &mut wire.output);
+            while wire.wait(Until::Read).await.is_ok() {
+                wire.discard_input();
+            }
+            Ok(())
+        }));
+        sending.await.map_err(std::io::Error::from)?.unwrap_or(Err(Failure::TimedOut(limit)))
     }
 
     /// Cancels again and again until `ended` does. The caller limits the time.
-    pub async fn cancel_until(&self, ended: impl Future<Output = ()>) {
+    pub async fn cancel_until(self: &Arc<Self>, ended: impl Future<Output = ()>) {
         let cancelling = async {
             sleep(BEFORE_FIRST_CANCEL).await;
             loop {
-                self.cancel().await.ok();
+                self.cancel(CANCEL_LIMIT).await.ok();
                 sleep(BETWEEN_CANCELS).await;
             }
         };
@@ -72,12 +81,10 @@ impl CancelToken {
     /// none is running, nothing is stopped. The pool retires the connection on release.
     ///
     /// # Cancel safety
-    /// If this is dropped, the request may or may not reach the server.
+    /// Once this has been polled, the request is sent even if it is dropped.
     pub async fn cancel_query(&self) -> Result<(), Error> {
         let Some(key) = self.monitor.claim_cancel(self.user) else { return Ok(()) };
-        let sent = tokio::time::timeout(self.timeout, key.cancel()).await;
-        let sent = sent.unwrap_or(Err(Failure::TimedOut(self.timeout)));
-        sent.map_err(|failure| ConnectError::single(&key.route.peer, failure).into())
+        key.cancel(self.timeout).await.map_err(|failure| ConnectError::single(&key.route.peer, failure).into())
     }
 }
 

@@ -15,7 +15,7 @@ use super::loss::Loss;
 use super::monitor::Monitor;
 use super::prelude::Reset;
 use super::receive::Exchange;
-use super::session::{Dialect, Role, Session};
+use super::session::{Dialect, ServerMode, Session};
 use super::wire::Wire;
 use super::wire::replies::TransactionStatus;
 
@@ -45,13 +45,13 @@ pub struct Connection {
     /// A pipeline is open, so a Sync now would commit a part of it.
     pub(super) in_pipeline: bool,
 
-    /// The current user has done something that [`end_use`](Self::end_use) must look at.
+    /// The current user has done something that [`inspect`](Self::inspect) must look at.
     pub(super) used: bool,
     /// The current user has sent nothing yet, so a new session would serve as well as this one.
     pub(super) replaceable: bool,
     /// The current user vouches that it has changed nothing that a reset would undo.
     pub(super) left_no_trace: bool,
-    pub(super) role_at_start: Role,
+    pub(super) mode_at_start: ServerMode,
     pub(super) dialect_after_reset: Dialect,
 
     pub(super) backend: Arc<CancelKey>,
@@ -84,7 +84,7 @@ impl Connection {
             used: false,
             replaceable: false,
             left_no_trace: false,
-            role_at_start: Role::default(),
+            mode_at_start: ServerMode::default(),
             dialect_after_reset: session.dialect,
             session,
             backend,
@@ -100,8 +100,11 @@ impl Connection {
     }
 
     /// A setting that the server reports, such as `server_version` or `TimeZone`.
+    ///
+    /// Until a lease's first statement has carried the reset, one that a borrower can change is `None`.
     pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.session.parameter(name)
+        let is_fixed = matches!(name, "server_version" | "server_encoding" | "integer_datetimes" | "in_hot_standby");
+        self.session.parameter(name).filter(|_| is_fixed || !self.reset.owed)
     }
 
     /// Whether the connection is known to be lost.

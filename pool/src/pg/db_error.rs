@@ -9,6 +9,7 @@ use std::fmt;
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::ErrorFields;
 
+use super::redact;
 use super::wire::frame::Violation;
 
 /// What the server said about a failure.
@@ -103,16 +104,11 @@ impl DbError {
         classes.iter().any(|class| self.code().starts_with(class))
     }
 
-    /// The message without the value that a data exception complains about.
+    /// The message without anything that could be a parameter.
     pub(crate) fn discreet_message(&self) -> Cow<'_, str> {
-        let is_quote = |character| matches!(character, '"' | '«' | '»' | '„' | '“' | '”');
-        let message = self.message();
-        match (message.split_once(is_quote), message.rsplit_once(is_quote)) {
-            (Some((before, _)), Some((_, after))) if self.may_quote_parameter && self.is_in_class(&["22"]) => {
-                format!("{before}(value withheld){after}").into()
-            }
-            _ => message.into(),
-        }
+        // Constraints, transactions, locks and privileges: what these quote is the name of an object.
+        let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501"]) || self.position().is_some();
+        if self.may_quote_parameter && !quotes_name { redact::quoted(self.message()) } else { self.message().into() }
     }
 }
 

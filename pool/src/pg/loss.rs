@@ -23,7 +23,7 @@ pub(crate) enum Loss {
     TransactionControlFailed(DbError),
     #[error("the server answered neither the statement nor its cancellation after query_timeout")]
     Silent,
-    #[error("the pool took this connection back, after reclaim_after or as it closed")]
+    #[error("the connection was taken back, after reclaim_after or by close")]
     Severed,
     #[error("client_encoding was changed, and only UTF8 is supported")]
     Encoding,

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::cancel::CancelKey;
+use super::redact;
 use super::wire::socket::{Socket, WeakSocket};
 use crate::platform::{Clock, Mutex};
 use crate::time::{Moment, Span};
@@ -104,22 +105,9 @@ impl Monitor {
         statement.push_str(&sql[..sql.floor_char_boundary(STATEMENT_KEPT)]);
     }
 
-    /// `ALTER ROLE` and its kin take no parameters, so a password may be in the text itself. It is
-    /// cut at the first quote after that word.
     pub fn statement(&self) -> Option<String> {
-        let mut text = self.details.lock().statement.clone();
-        if let Some(word) = text.to_ascii_lowercase().find("password") {
-            let rest = &text[word..];
-            let opens_literal = |(at, found): &(usize, &str)| {
-                *found == "'" || !rest[at + 1..].starts_with(|next: char| next.is_ascii_digit())
-            };
-            let inside_literal = text[..word].matches('\'').count() % 2 == 1;
-            let quote = rest.match_indices(['\'', '$']).find(opens_literal).map(|(at, _)| at);
-            if let Some(cut) = if inside_literal { Some("password".len()) } else { quote } {
-                text.replace_range(word + cut.., "(withheld)");
-            }
-        }
-        Some(text).filter(|text| !text.is_empty())
+        let text = self.details.lock().statement.clone();
+        Some(redact::password(text)).filter(|text| !text.is_empty())
     }
 
     pub fn backend_pid(&self) -> i32 {

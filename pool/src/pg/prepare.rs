@@ -4,22 +4,39 @@ use std::sync::Arc;
 
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::{Message, RowDescriptionBody};
-use postgres_types::Oid;
+use postgres_types::{Oid, Type};
 
 use super::Connection;
+use super::mistakes::check_text;
 use super::receive::Reply;
 use super::statement::{Column, Described, Statement};
-use super::usage::check_text;
+use super::text;
 use super::wire::frame::Violation;
 use super::wire::replies::Owner;
 use super::wire::send::UNNAMED;
 use crate::error::Error;
 
 impl Connection {
+    /// The statement for this text, if the cache has one that is good for the session as it is now.
+    #[inline]
+    pub(super) fn cached(&mut self, sql: &str) -> Option<Statement> {
+        self.statements.get(sql, self.session.dialect).filter(|statement| !self.depends_on_schema(&statement.0))
+    }
+
+    /// With a schema for each tenant, one text has each schema's own enums and domains in turn.
+    #[inline]
+    fn depends_on_schema(&self, described: &Described) -> bool {
+        let mut types = described.parameters.iter().chain(described.columns.iter().map(Column::type_));
+        self.session.traces.moved_search_path && types.any(|sql_type| Type::from_oid(sql_type.oid()).is_none())
+    }
+
     /// Describes a statement in one round trip, and caches it. No reply may be owed.
     pub(super) async fn prepare_afresh(&mut self, sql: &str) -> Result<Statement, Error> {
         check_text(sql)?;
-        let keep = self.named_statements && self.statements.is_enabled() && !reads_the_clock_when_parsed(sql);
+        // Literals become constants as the statement is parsed, and a named statement keeps them.
+        let literals_may_go_stale =
+            text::has_literal(sql) && (self.exchange.dialect_in_doubt || text::may_name_relative_time(sql));
+        let keep = self.named_statements && self.statements.is_enabled() && !literals_may_go_stale;
         let name = keep.then(|| self.statements.new_name());
         // Behind a proxy the statement may run on another backend, which then needs the reset too.
         let reset_again = self.reset.owed && self.survey.behind_proxy && !self.in_transaction() && !self.in_pipeline;
@@ -94,13 +111,17 @@ impl Unclaimed<'_> {
         connection.learn_types([&parameters[..], &columns].concat()).await?;
 
         let columns = description.map_or(Ok(Arc::default()), |body| connection.columns(&body))?;
-        let statement = Statement(Arc::new(Described {
+        let described = Described {
             sql: sql.into(),
-            name: self.name.take(),
+            name: None,
             parameters: parameters.into_iter().map(|oid| connection.type_of(oid)).collect(),
             columns,
             dialect: connection.session.dialect,
-        }));
+        };
+        if connection.depends_on_schema(&described) {
+            return Ok(Statement(Arc::new(described)));
+        }
+        let statement = Statement(Arc::new(Described { name: self.name.take(), ..described }));
         connection.statements.insert(statement.clone());
         Ok(statement)
     }
@@ -109,25 +130,5 @@ impl Unclaimed<'_> {
 impl Drop for Unclaimed<'_> {
     fn drop(&mut self) {
         self.connection.statements.to_close.extend(self.name.take());
-    }
-}
-
-/// The server turns a literal such as `'now'` or `'today'` into a constant as it parses. Kept
-/// prepared, the statement would go on using that moment for as long as the connection lives.
-fn reads_the_clock_when_parsed(sql: &str) -> bool {
-    sql.contains(['\'', '$']) && {
-        let mut rest = sql;
-        std::iter::from_fn(|| {
-            let start = rest.find(|character: char| character.is_ascii_alphabetic())?;
-            let length = rest[start..].find(|character: char| !character.is_ascii_alphanumeric() && character != '_');
-            let (word, after) = rest[start..].split_at(length.unwrap_or(rest.len() - start));
-            rest = after;
-            Some((word, after))
-        })
-        .any(|(word, after)| {
-            let is = |relative: &str| word.eq_ignore_ascii_case(relative);
-            // `now()` is a function, and is called on each run.
-            (is("now") || is("today") || is("tomorrow") || is("yesterday")) && !after.trim_start().starts_with('(')
-        })
     }
 }

@@ -13,20 +13,20 @@ use postgres_protocol::message::backend::{
     Message, NOTICE_RESPONSE_TAG, NOTIFICATION_RESPONSE_TAG, PARAMETER_STATUS_TAG, PARSE_COMPLETE_TAG,
     READY_FOR_QUERY_TAG,
 };
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::Connection;
-use super::cancel::BETWEEN_CANCELS;
+use super::cancel::{BETWEEN_CANCELS, CANCEL_LIMIT};
 use super::db_error::DbError;
 use super::loss::{Fate, Loss};
+use super::mistakes::Misuse;
 use super::query::notification::Notification;
 use super::row::Rows;
 use super::statement::Column;
-use super::usage::Misuse;
 use super::wire::Until;
 use super::wire::frame::Violation;
 use super::wire::replies::{Owner, Step, TransactionStatus};
-use crate::error::{Error, Problem};
+use crate::error::{Error, ErrorKind, Problem};
 
 const QUERY_CANCELED: &str = "57014";
 const READ_ONLY_TRANSACTION: &str = "25006";
@@ -41,6 +41,10 @@ pub(super) struct Exchange {
     /// The server's reply to its Bind, or to its mark, has yet to come. Nothing runs before that.
     pub unacknowledged: bool,
     pub has_parameters: bool,
+    /// It may be a `COPY FROM STDIN` that has not been ended.
+    pub may_copy_in: bool,
+    /// Part of a pipeline has run, and any setting that it changed is not reported until its end.
+    pub dialect_in_doubt: bool,
     /// The first thing that went wrong.
     pub failure: Option<Error>,
     pub deadline: Option<Instant>,
@@ -68,7 +72,7 @@ impl Connection {
                 return Ok(Some(reply));
             }
             if self.wire.replies.is_settled() {
-                return self.exchange.failure.take().map_or(Ok(None), Err);
+                return self.exchange.failure.clone().map_or(Ok(None), Err);
             }
             self.wait(Until::Read).await?;
         }
@@ -207,6 +211,8 @@ impl Connection {
                 }
             },
         };
+        // A wrong method's error says that the statement ran, which is no longer true.
+        self.exchange.failure.take_if(|failure| failure.kind() == ErrorKind::WrongMethod);
         self.exchange.failure.get_or_insert(cause.into());
         Ok(())
     }
@@ -240,7 +246,7 @@ impl Connection {
             return Err(Loss::Silent);
         }
         self.monitor.claim_cancel(self.monitor.user());
-        timeout(CANCEL_PATIENCE / 2, self.backend.cancel()).await.ok();
+        self.backend.cancel(CANCEL_LIMIT).await.ok();
         self.exchange.deadline = Some(Instant::now() + BETWEEN_CANCELS);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The one place where requests start, and the only place where one is ever sent twice.
+//! Starts a request: settles the last one, finds the statement, and queues it behind the prelude.
 //!
 //! A request is sent again only if the server provably never ran it, and for two reasons: its
 //! cached statement was out of date, or it was a user's first and the session had just died.
@@ -10,12 +10,17 @@ use postgres_protocol::message::backend::Message;
 
 use super::Connection;
 use super::loss::Fate;
+use super::mistakes::{MOST_PARAMETERS, Misuse, check_text};
 use super::receive::{Exchange, Reply};
 use super::statement::{Column, Params, Statement, encode_parameters};
-use super::usage::{MOST_PARAMETERS, Misuse, check_text};
+use super::text;
 use super::wire::replies::Owner;
 use super::wire::send::UNNAMED;
 use crate::error::{Error, ErrorKind};
+
+/// The protocol has no message that aborts. Asking about a portal that does not exist does it, and
+/// this name then explains the error in the server's log.
+const ABORT: &str = "pgweir: pipeline dropped before finish";
 
 /// Whether a change of schema under a prepared statement, or the statement's loss, could explain this.
 pub(crate) fn may_be_stale(error: &Error) -> bool {
@@ -30,6 +35,7 @@ impl Connection {
     #[inline]
     pub(super) async fn settle(&mut self) -> Result<(), Error> {
         self.used = true;
+        self.abandon();
         self.exchange = Exchange::default();
         self.check_alive()?;
         if !self.wire.replies.is_settled() {
@@ -43,6 +49,18 @@ impl Connection {
         Ok(())
     }
 
+    /// Fails a pipeline or a `COPY` that was left unfinished. The server would wait for the rest for ever.
+    #[inline]
+    pub(super) fn abandon(&mut self) {
+        if std::mem::take(&mut self.in_pipeline) {
+            self.wire.describe_portal(ABORT, Owner::Caller);
+            self.wire.sync(Owner::Caller);
+        }
+        if std::mem::take(&mut self.exchange.may_copy_in) && !self.wire.replies.is_settled() {
+            self.wire.copy_fail("the client did not finish the copy");
+        }
+    }
+
     /// Sends a statement, and returns its columns once the server has accepted it.
     #[inline]
     pub(super) async fn start_statement(&mut self, sql: &str, params: Params<'_>) -> Result<Arc<[Column]>, Error> {
@@ -51,7 +69,7 @@ impl Connection {
         }
         let mut retry = self.begin_request(sql).await?;
         loop {
-            let cached = self.statements.get(sql, self.session.dialect);
+            let cached = self.cached(sql);
             let was_cached = cached.is_some();
             let error = match self.send_statement(sql, cached, params).await {
                 Ok(columns) => return Ok(columns),
@@ -78,6 +96,7 @@ impl Connection {
             self.wire.mark();
             self.wire.query(sql, Owner::Caller);
             (self.exchange.fate, self.exchange.unacknowledged) = (Fate::Unknown, true);
+            self.exchange.may_copy_in = text::may_copy_in(sql);
             let Err(error) = self.next_reply().await else { return Ok(()) };
             Box::pin(self.reopen_or_fail(&mut retry, error)).await?;
             self.settle().await?;
@@ -99,8 +118,14 @@ impl Connection {
     #[inline]
     async fn begin_request(&mut self, sql: &str) -> Result<Option<Retry>, Error> {
         self.settle().await?;
-        self.monitor.set_statement(sql);
+        self.note_statement(sql);
         Ok(std::mem::take(&mut self.replaceable).then(|| Retry { begin: self.deferred_begin.clone() }))
+    }
+
+    #[inline]
+    pub(super) fn note_statement(&mut self, sql: &str) {
+        self.monitor.set_statement(sql);
+        self.session.traces.moved_search_path |= text::may_set_search_path(sql);
     }
 
     #[inline]

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use postgres_types::{FromSql, WrongType};
 
+use super::mistakes::{Conversion, Misuse};
 use super::statement::Column;
-use super::usage::{Conversion, Misuse};
 use super::wire::frame::{HEADER_LENGTH, Violation};
 use crate::error::Error;
 
@@ -71,12 +71,17 @@ impl Iterator for Rows {
 }
 
 /// A column's position from 0, or its name.
-pub trait RowIndex: fmt::Debug {
-    /// Where the column is among these.
-    fn find_in(&self, columns: &[Column]) -> Option<usize>;
+pub trait RowIndex: sealed::Find {}
+
+impl<T: sealed::Find + ?Sized> RowIndex for T {}
+
+mod sealed {
+    pub trait Find: std::fmt::Debug {
+        fn find_in(&self, columns: &[super::Column]) -> Option<usize>;
+    }
 }
 
-impl RowIndex for usize {
+impl sealed::Find for usize {
     #[inline]
     fn find_in(&self, columns: &[Column]) -> Option<usize> {
         Some(*self).filter(|index| *index < columns.len())
@@ -84,7 +89,7 @@ impl RowIndex for usize {
 }
 
 /// SQL folds unquoted names to lower case, so a name that differs only in case matches too.
-impl RowIndex for str {
+impl sealed::Find for str {
     #[inline]
     fn find_in(&self, columns: &[Column]) -> Option<usize> {
         let exact = columns.iter().position(|column| column.name() == self);
@@ -92,7 +97,7 @@ impl RowIndex for str {
     }
 }
 
-impl<T: RowIndex + ?Sized> RowIndex for &T {
+impl<T: sealed::Find + ?Sized> sealed::Find for &T {
     #[inline]
     fn find_in(&self, columns: &[Column]) -> Option<usize> {
         T::find_in(self, columns)

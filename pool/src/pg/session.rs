@@ -14,7 +14,7 @@ const DIALECT: [&str; 4] = ["TimeZone", "DateStyle", "IntervalStyle", "standard_
 
 /// What a server can be used for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Role {
+pub(crate) struct ServerMode {
     pub standby: bool,
     pub read_only: bool,
 }
@@ -31,8 +31,9 @@ pub(crate) struct Traces {
     pub may_have_prepared: bool,
     /// Nothing unloads a library.
     pub loaded_library: bool,
+    pub moved_search_path: bool,
     pub write_refused: bool,
-    pub role_reported: bool,
+    pub mode_reported: bool,
 }
 
 #[derive(Debug, Default)]
@@ -54,7 +55,7 @@ impl Session {
         match name {
             "client_encoding" if !matches!(value, "UTF8" | "UNICODE") => return Err(Loss::Encoding),
             "in_hot_standby" | "default_transaction_read_only" => {
-                self.traces.role_reported |= before.is_some_and(|before| before != value);
+                self.traces.mode_reported |= before.is_some_and(|before| before != value);
             }
             _ if DIALECT.contains(&name) => {
                 let mut hasher = DefaultHasher::new();
@@ -67,10 +68,10 @@ impl Session {
     }
 
     /// `None` before PostgreSQL 14, which must be asked.
-    pub fn reported_role(&self) -> Option<Role> {
+    pub fn reported_mode(&self) -> Option<ServerMode> {
         let is_on = |name| self.parameter(name).map(|value| value == "on");
         let standby = is_on("in_hot_standby")?;
-        Some(Role { standby, read_only: standby || is_on("default_transaction_read_only")? })
+        Some(ServerMode { standby, read_only: standby || is_on("default_transaction_read_only")? })
     }
 
     /// Takes in a command's tag. True if the server has dropped all prepared statements.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::{BufMut, BytesMut};
 use postgres_types::{Format, IsNull, Oid, ToSql, Type};
 
+use super::mistakes::{Conversion, LONGEST_MESSAGE, MOST_PARAMETERS, Misuse};
 use super::session::Dialect;
-use super::usage::{Conversion, LONGEST_MESSAGE, MOST_PARAMETERS, Misuse};
 use crate::error::Error;
 
 /// The parameters of a statement, as in `&[&id, &name]`.

@@ -132,3 +132,12 @@ async fn a_failover_retires_the_idle_at_once_and_the_leased_on_their_return() {
     drop(leases);
     assert_eq!((fresh, pool.metrics().retired(RetireReason::Failover), pool.status().idle), (4, 3, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_password_changes_the_open_connections_still_serve_the_waiters() {
+    let pool = Pool::new(10, |_| {});
+    drop(pool.borrow(2).await);
+    pool.world().fault = Some(Fault::WrongPassword);
+    assert!(join_all((0..20).map(|_| pool.spawn_job(millis(5)))).await.iter().all(Result::is_ok));
+    assert!(pool.metrics().connect_failures > 0);
+}

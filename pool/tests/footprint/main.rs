@@ -60,6 +60,7 @@ fn an_idle_connection_holds_under_32_kib_even_after_a_100_mb_row() {
             let large = vec![7u8; 100_000_000];
             assert!(pool.query_one("select $1::bytea", &[&large]).await.unwrap().get::<_, &[u8]>(0) == large);
             pool.query("select generate_series(1, 100000)", &[]).await.unwrap();
+            pool.query("select $1::bytea, $2::int4", &[&large, &"not a number"]).await.unwrap_err();
             pool.query("select 1", &[]).await.unwrap();
         });
         println!("sslmode={ssl_mode}: an idle connection holds {} bytes", second.bytes_current);

@@ -217,3 +217,39 @@ async fn query_timeout_ends_a_wait_on_a_frozen_socket_with_the_outcome_unknown()
     drop(lease);
     assert_eq!(value::<i32>(&pool, "select 1").await, 1);
 }
+
+#[tokio::test]
+async fn a_copy_dropped_with_its_transaction_before_the_server_has_answered_harms_nothing() {
+    let database = Database::with("create table t (n int4)").await;
+    let pool = database.pool(1);
+    let mut lease = pool.acquire().await.unwrap();
+    let mut transaction = lease.transaction().await.unwrap();
+    drop_at(0, async { transaction.copy_in("copy t from stdin").await.map(drop) }).await;
+    drop(transaction);
+    assert_eq!(value::<i64>(lease, "select count(*) from t").await, 0);
+}
+
+#[tokio::test]
+async fn a_guard_that_is_forgotten_is_as_good_as_dropped() {
+    let database = Database::with("create table t (n int4)").await;
+    let pool = database.pool(1);
+    for release in [false, true] {
+        for copy in [false, true] {
+            let mut lease = pool.acquire().await.unwrap();
+            if copy {
+                let mut copy = lease.copy_in("copy t from stdin").await.unwrap();
+                copy.send(&b"1\n".repeat(40_000)).await.unwrap();
+                std::mem::forget(copy);
+            } else {
+                let mut pipeline = lease.pipeline().await.unwrap();
+                pipeline.push("insert into t values (1)", &[]).await.unwrap();
+                std::mem::forget(pipeline);
+            }
+            if release {
+                drop(lease);
+                lease = pool.acquire().await.unwrap();
+            }
+            assert_eq!(timeout(PATIENCE, value::<i64>(lease, "select count(*) from t")).await.unwrap(), 0);
+        }
+    }
+}

@@ -58,7 +58,7 @@ async fn a_copy_that_fails_or_is_not_finished_stores_nothing() {
     assert_eq!(copy.finish().await.unwrap_err().kind(), ErrorKind::Usage);
 
     assert_eq!(lease.copy_in("copy nope from stdin").await.unwrap_err().code(), Some("42P01"));
-    assert_eq!(lease.copy_in("select 1").await.unwrap_err().kind(), ErrorKind::Usage);
+    assert_eq!(lease.copy_in("select 1").await.unwrap_err().kind(), ErrorKind::WrongMethod);
     assert_eq!(value::<i64>(lease, "select count(*) from t").await, 0);
 }
 
@@ -66,15 +66,20 @@ async fn a_copy_that_fails_or_is_not_finished_stores_nothing() {
 async fn a_copy_sent_as_an_ordinary_statement_is_an_error_and_not_a_hang() {
     let mut database = Database::with(TABLE).await;
     let pool = database.pool(1);
-    for (sql, method) in [("copy t from stdin", "copy_in"), ("copy (select 1) to stdout", "copy_out")] {
+    for (sql, method, kind) in [
+        ("copy t from stdin", "copy_in", ErrorKind::Usage),
+        ("copy (select 1) to stdout", "copy_out", ErrorKind::WrongMethod),
+    ] {
         for error in [pool.batch_execute(sql).await.unwrap_err(), pool.query(sql, &[]).await.unwrap_err()] {
-            assert!(error.kind() == ErrorKind::Usage && error.to_string().contains(method), "{error:?}");
+            assert!(error.kind() == kind && error.to_string().contains(method), "{error:?}");
         }
         let mut lease = pool.acquire().await.unwrap();
         let mut pipeline = lease.pipeline().await.unwrap();
         pipeline.push(sql, &[]).await.unwrap();
         pipeline.push(sql, &[]).await.unwrap();
-        assert_eq!(pipeline.finish().await.unwrap_err().kind(), ErrorKind::Usage);
+        assert_eq!(pipeline.finish().await.unwrap_err().kind(), kind);
     }
+    let failing = "copy (select 1 / (2 - n) from generate_series(1, 2) n) to stdout";
+    assert_eq!(pool.execute(failing, &[]).await.unwrap_err().code(), Some("22012"));
     database.assert_whole(&pool).await;
 }

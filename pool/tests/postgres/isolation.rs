@@ -153,3 +153,21 @@ async fn with_the_reset_off_settings_stay() {
     pool.batch_execute("set app.name = 'mine'").await.unwrap();
     assert_eq!(value::<String>(&pool, "show app.name").await, "mine");
 }
+
+#[tokio::test]
+async fn a_borrower_who_turns_its_own_session_read_only_is_not_taken_for_a_failover() {
+    let database = Database::new().await;
+    let pool = database.pool(1);
+    pool.execute("select set_config('default_transaction_read_only', 'on', false)", &[]).await.unwrap();
+    pool.batch_execute("create table t ()").await.unwrap();
+    assert_eq!(pool.metrics().opened, 1);
+}
+
+#[tokio::test]
+async fn a_reported_setting_does_not_show_the_last_borrowers_value() {
+    let database = Database::new().await;
+    let pool = database.pool(1);
+    pool.batch_execute("set application_name = 'mine'").await.unwrap();
+    let lease = pool.acquire().await.unwrap();
+    assert!(lease.parameter("application_name") != Some("mine") && lease.parameter("server_version").is_some());
+}

@@ -95,7 +95,8 @@ async fn a_server_error_has_all_its_fields_and_prints_no_parameter() {
 
     let cast = pool.query("select $1::text::int4", &[&"s3cret"]).await.unwrap_err();
     assert!(cast.as_db_error().unwrap().message().contains("s3cret"));
-    let printed = format!("{error} {error:?} {fields:?} {cast} {cast:?} {}", log.text());
+    let search = pool.query("select to_tsquery($1)", &[&"my s3cret"]).await.unwrap_err();
+    let printed = format!("{search} {error} {error:?} {fields:?} {cast} {cast:?} {}", log.text());
     assert!(!printed.contains("s3cret") && printed.contains("invalid input syntax"), "{printed}");
     assert_eq!(pool.query("select nope", &[]).await.unwrap_err().as_db_error().unwrap().position(), Some(8));
 }
@@ -123,7 +124,9 @@ async fn a_stream_gives_its_rows_before_its_error_and_can_be_left_early() {
     let mut rows = lease.query_stream("select 6 / (3 - n) from generate_series(1, 5) n", &[]).await.unwrap();
     assert_eq!(rows.try_next().await.unwrap().unwrap().get::<_, i32>(0), 3);
     assert_eq!(rows.try_next().await.unwrap().unwrap().get::<_, i32>(0), 6);
-    assert_eq!(rows.try_next().await.unwrap_err().code(), Some("22012"));
+    for _ in 0..2 {
+        assert_eq!(rows.try_next().await.unwrap_err().code(), Some("22012"));
+    }
 
     let sql = "select generate_series(1, 50000)";
     lease.query_stream(sql, &[]).await.unwrap().try_next().await.unwrap();

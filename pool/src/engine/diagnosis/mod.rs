@@ -33,6 +33,17 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Every cause.
+    pub const ALL: [Self; 7] = [
+        Self::Healthy,
+        Self::Overload,
+        Self::HeldAcrossWork,
+        Self::Leak,
+        Self::NestedAcquire,
+        Self::Unreachable,
+        Self::Unknown,
+    ];
+
     /// What helps.
     pub fn lever(self) -> &'static str {
         match self {

@@ -95,7 +95,8 @@ impl<C: Connector> State<C> {
         let first = self.pacing.last_error().is_none();
         effects.push(Event::ConnectFailed { error: error.clone(), first }.into());
         self.recorder.connect_failed();
-        if C::is_permanent(&error) {
+        // Connections that are already open go on working after a password has changed.
+        if C::is_permanent(&error) && self.ledger.live() == 0 {
             self.refuse_while(|_| true, &Refusal::Connect(error.clone()), now, effects);
         }
         self.pacing.failed(error, now);

@@ -54,7 +54,7 @@ pub(crate) enum Failure {
     #[error("the server skipped the step of SCRAM in which it proves that it knows the password")]
     ScramUnfinished,
     #[error("the server is not what target_session_attrs={0} asks for")]
-    WrongRole(Target),
+    WrongMode(Target),
     #[error(transparent)]
     Unusable(Loss),
     #[error(transparent)]
@@ -90,7 +90,7 @@ impl Failure {
                 kind => matches!(kind, ErrorKind::Usage | ErrorKind::Conversion | ErrorKind::RowCount),
             },
             Self::Resolve(_) | Self::Io(_) | Self::HungUp | Self::TimedOut(_) => false,
-            Self::PasswordCallback(_) | Self::WrongRole(_) | Self::FirstQuery(_) => false,
+            Self::PasswordCallback(_) | Self::WrongMode(_) | Self::FirstQuery(_) => false,
             #[cfg(feature = "tls")]
             Self::TlsRequestFailed => false,
             _ => true,

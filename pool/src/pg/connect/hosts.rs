@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::survey::Survey;
 use crate::pg::config::Target;
-use crate::pg::session::Role;
+use crate::pg::session::ServerMode;
 use crate::platform::Mutex;
 
 /// A host that leaves a connect unanswered for this long goes to the back, so that a dead primary
@@ -71,12 +71,12 @@ pub(super) fn passes(target: Target) -> Vec<Target> {
     }
 }
 
-pub(super) fn suits(target: Target, role: Role) -> bool {
+pub(super) fn suits(target: Target, mode: ServerMode) -> bool {
     match target {
         Target::Any | Target::PreferStandby => true,
-        Target::ReadWrite => !role.read_only,
-        Target::ReadOnly => role.read_only,
-        Target::Primary => !role.standby,
-        Target::Standby => role.standby,
+        Target::ReadWrite => !mode.read_only,
+        Target::ReadOnly => mode.read_only,
+        Target::Primary => !mode.standby,
+        Target::Standby => mode.standby,
     }
 }

@@ -183,9 +183,9 @@ impl Attempt<'_> {
         let (wire, session, backend) = Login::new(self.dialer, self.host(), stream).run(route).await?;
         let mut connection = Connection::new(wire, session, backend, self.dialer.clone(), self.monitor.clone());
         self.get_acquainted(&mut connection).await.map_err(Failure::FirstQuery)?;
-        if !hosts::suits(self.target, connection.role_at_start) {
+        if !hosts::suits(self.target, connection.mode_at_start) {
             connection.say_goodbye_briefly().await;
-            return Err(Failure::WrongRole(self.target));
+            return Err(Failure::WrongMode(self.target));
         }
         connection.run_hook().await.map_err(Failure::Hook)?;
         connection.monitor.set_statement("");
@@ -225,9 +225,9 @@ impl Attempt<'_> {
         };
         let behind_proxy = connection.survey.behind_proxy;
         // A proxy reports what its first backend said, which may be long out of date.
-        connection.role_at_start = match connection.session.reported_role().filter(|_| !behind_proxy) {
-            Some(role) => role,
-            None => match connection.ask_role().await {
+        connection.mode_at_start = match connection.session.reported_mode().filter(|_| !behind_proxy) {
+            Some(mode) => mode,
+            None => match connection.ask_mode().await {
                 Err(_) if !connection.is_closed() && matches!(self.target, Target::Any) => Default::default(),
                 asked => asked?,
             },
@@ -252,7 +252,7 @@ impl Connection {
             hook(self).await?;
             self.settle().await?;
             if self.in_transaction() {
-                return Err(super::usage::Misuse::HookLeftTransaction.into());
+                return Err(super::mistakes::Misuse::HookLeftTransaction.into());
             }
         }
         self.dialect_after_reset = self.session.dialect;

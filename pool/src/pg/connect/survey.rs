@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::error::{Error, ErrorKind, Problem};
 use crate::pg::Connection;
 use crate::pg::row::Row;
-use crate::pg::session::Role;
+use crate::pg::session::ServerMode;
 
 const SURVEY: &str = "\
     SELECT pg_catalog.pg_backend_pid(), \
@@ -19,7 +19,7 @@ const SURVEY: &str = "\
     FROM pg_catalog.pg_roles r, pg_catalog.pg_database d \
     WHERE r.rolname = session_user AND d.datname = pg_catalog.current_database()";
 
-const ROLE: &str = "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('default_transaction_read_only')";
+const MODE: &str = "SELECT pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('default_transaction_read_only')";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Survey {
@@ -50,10 +50,10 @@ impl Connection {
         })
     }
 
-    pub(in crate::pg) async fn ask_role(&mut self) -> Result<Role, Error> {
-        let row = self.simple_query(ROLE).await?.pop().ok_or(Problem::RowCount(0))?;
+    pub(in crate::pg) async fn ask_mode(&mut self) -> Result<ServerMode, Error> {
+        let row = self.simple_query(MODE).await?.pop().ok_or(Problem::RowCount(0))?;
         let standby = text(&row, 0) == Some("t");
-        Ok(Role { standby, read_only: standby || text(&row, 1) == Some("on") })
+        Ok(ServerMode { standby, read_only: standby || text(&row, 1) == Some("on") })
     }
 }
 

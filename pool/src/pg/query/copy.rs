@@ -10,9 +10,9 @@ use postgres_types::Type;
 
 use crate::error::Error;
 use crate::pg::Connection;
+use crate::pg::mistakes::Misuse;
 use crate::pg::receive::Reply;
 use crate::pg::statement::{Params, encode_values};
-use crate::pg::usage::Misuse;
 use crate::pg::wire::{BULK_SIZE, Until};
 
 /// The signature, no flags, and no extension.
@@ -30,7 +30,6 @@ pub struct CopyIn<'connection> {
     sent: Sent,
     /// False during a call, so it stays false if one fails or is dropped with its data half sent.
     whole: bool,
-    ended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,14 +57,7 @@ impl Connection {
             match reply {
                 Reply::Other(Message::CopyInResponse(body)) => {
                     let (gathered, binary) = (BytesMut::new(), body.format() == 1);
-                    return Ok(CopyIn {
-                        connection: self,
-                        gathered,
-                        binary,
-                        sent: Sent::Nothing,
-                        whole: true,
-                        ended: false,
-                    });
+                    return Ok(CopyIn { connection: self, gathered, binary, sent: Sent::Nothing, whole: true });
                 }
                 other => self.pass_over(other)?,
             }
@@ -117,7 +109,7 @@ impl CopyIn<'_> {
     pub async fn send_row(&mut self, types: &[Type], values: Params<'_>) -> Result<(), Error> {
         self.begin_call()?;
         if !self.binary {
-            return Err(Misuse::NotCopy("COPY in binary format, which send_row needs").into());
+            return Err(Misuse::NotBinary.into());
         }
         if std::mem::replace(&mut self.sent, Sent::Rows) == Sent::Nothing {
             self.gathered.extend_from_slice(BINARY_HEADER);
@@ -142,7 +134,7 @@ impl CopyIn<'_> {
         }
         self.queue_gathered();
         self.connection.wire.copy_done();
-        self.ended = true;
+        self.connection.exchange.may_copy_in = false;
         self.connection.finish_request().await
     }
 
@@ -168,7 +160,6 @@ impl CopyIn<'_> {
             self.connection.wait(Until::ReadOrWritten).await?;
             while self.connection.buffered_reply()?.is_some() {}
             if self.connection.exchange.failure.is_some() {
-                self.ended = true;
                 return self.connection.finish_request().await.map(drop);
             }
         }
@@ -178,10 +169,8 @@ impl CopyIn<'_> {
 
 impl Drop for CopyIn<'_> {
     fn drop(&mut self) {
-        if !self.ended {
-            self.connection.wire.copy_fail("the client did not finish the copy");
-            self.connection.wire.write_now();
-        }
+        self.connection.abandon();
+        self.connection.wire.write_now();
     }
 }
 

@@ -98,7 +98,7 @@ impl Connection {
     /// # Cancel safety
     /// Dropping this has no effect.
     pub async fn prepare_cached(&mut self, sql: &str) -> Result<Statement, Error> {
-        match self.statements.get(sql, self.session.dialect) {
+        match self.cached(sql) {
             Some(statement) => Ok(statement),
             None => self.start_prepare(sql).await,
         }

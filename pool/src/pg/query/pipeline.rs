@@ -12,16 +12,12 @@ use postgres_types::Type;
 
 use crate::error::{Error, Problem};
 use crate::pg::Connection;
+use crate::pg::mistakes::{Conversion, Misuse};
 use crate::pg::receive::Reply;
 use crate::pg::row::Row;
 use crate::pg::statement::{Column, Params, Statement, encode_parameters};
-use crate::pg::usage::{Conversion, Misuse};
 use crate::pg::wire::replies::Owner;
 use crate::pg::wire::{BULK_SIZE, Until};
-
-/// The protocol has no message that aborts. Asking about a portal that does not exist does it, and
-/// this name then explains the error in the server's log.
-const ABORT: &str = "pgweir: pipeline dropped before finish";
 
 /// What one statement of a pipeline returned.
 #[derive(Debug, Default)]
@@ -79,8 +75,10 @@ impl Pipeline<'_> {
     /// # Cancel safety
     /// If this is dropped, the pipeline can no longer be finished, and is rolled back.
     pub async fn push(&mut self, sql: &str, params: Params<'_>) -> Result<(), Error> {
-        self.connection.monitor.set_statement(sql);
-        self.push_with(sql, |types, output| encode_parameters(types, params, output)).await.map(drop)
+        self.connection.note_statement(sql);
+        self.push_with(sql, |types, output| encode_parameters(types, params, output)).await?;
+        self.connection.exchange.dialect_in_doubt = true;
+        Ok(())
     }
 
     /// The same with parameters that were encoded for `statement`, perhaps on another connection.
@@ -102,7 +100,7 @@ impl Pipeline<'_> {
         parameters: impl FnOnce(&[Type], &mut BytesMut) -> Result<(), Error>,
     ) -> Result<Statement, Error> {
         self.begin_call()?;
-        let statement = match self.connection.statements.get(sql, self.connection.session.dialect) {
+        let statement = match self.connection.cached(sql) {
             Some(statement) => statement,
             None => Box::pin(self.prepare(sql)).await?,
         };
@@ -150,6 +148,7 @@ impl Pipeline<'_> {
     fn seal(&mut self) {
         if std::mem::take(&mut self.open) {
             self.connection.wire.sync(Owner::Caller);
+            self.connection.in_pipeline = false;
         }
     }
 
@@ -221,10 +220,9 @@ impl Pipeline<'_> {
 
 impl Drop for Pipeline<'_> {
     fn drop(&mut self) {
-        self.connection.in_pipeline = false;
+        self.connection.in_pipeline = self.open;
         if self.open {
-            self.connection.wire.describe_portal(ABORT, Owner::Caller);
-            self.seal();
+            self.connection.abandon();
             self.connection.wire.write_now();
         }
     }

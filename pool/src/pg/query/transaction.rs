@@ -7,7 +7,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use crate::error::{Error, Problem};
 use crate::pg::Connection;
-use crate::pg::usage::Misuse;
+use crate::pg::mistakes::Misuse;
 use crate::pg::wire::replies::{Owner, TransactionStatus};
 
 /// How much a transaction sees of others that run beside it.
@@ -172,6 +172,7 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         if !self.ended && self.connection.deferred_begin.take().is_none() && !self.connection.is_closed() {
             let sql = self.rollback_sql();
+            self.connection.abandon();
             self.connection.wire.query(&sql, Owner::Connection);
             self.connection.wire.write_now();
             self.connection.monitor.set_in_transaction(self.savepoint.is_some());

@@ -12,11 +12,11 @@ mod verifier;
 
 use std::sync::Arc;
 
-use rustls::ClientConfig;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, NamedGroup};
 use tokio_rustls::TlsConnector;
 
 pub(crate) use binding::server_end_point;
@@ -36,7 +36,10 @@ impl Tls {
     pub(crate) fn load(settings: &TlsSettings) -> Result<Tls, TlsError> {
         // ring has no post-quantum key exchange, for which rustls deprecates it. It builds in seconds and anywhere.
         #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut provider = rustls::crypto::ring::default_provider();
+        // Before version 18 the server has only this curve by default, and any other first offer costs a round trip.
+        provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::secp256r1);
+        let provider = Arc::new(provider);
         let verifier = Verifier {
             trusted: files::roots(settings)?,
             checks_name: settings.mode == SslMode::VerifyFull,

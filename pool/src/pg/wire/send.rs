@@ -1,7 +1,7 @@
 //! Queues messages for the server, each together with the reply that it is owed.
 //!
 //! Doing both in one call keeps the bytes and the list of replies in step. Text must have passed
-//! [`check_text`](crate::pg::usage::check_text), so only parameters can fail to encode.
+//! [`check_text`](crate::pg::mistakes::check_text), so only parameters can fail to encode.
 
 use bytes::{BufMut, BytesMut};
 use postgres_protocol::message::frontend;
@@ -49,6 +49,7 @@ impl Wire {
         output.put_u8(0);
         if let Err(error) = parameters(output) {
             output.truncate(start);
+            self.output_grew = true;
             return Err(error);
         }
         output.put_i16(1);

@@ -21,12 +21,14 @@ pub(crate) enum Misuse {
     Nul,
     #[error("no column {wanted}; the row has {available:?}")]
     NoSuchColumn { wanted: String, available: Vec<String> },
-    #[error("COPY TO STDOUT must be run with copy_out")]
+    #[error("the COPY TO STDOUT was run and its data discarded; use copy_out")]
     StrayCopyOut,
     #[error("COPY FROM STDIN must be run with copy_in")]
     StrayCopyIn,
-    #[error("the statement is not a {0}")]
+    #[error("the statement was run, but it is not a {0}")]
     NotCopy(&'static str),
+    #[error("send_row needs a COPY with (FORMAT binary)")]
+    NotBinary,
     #[error("an earlier call on this {0} failed or was dropped, so it cannot go on")]
     Interrupted(&'static str),
     #[error("a savepoint cannot set an isolation level or access mode, and a transaction is already open")]
