@@ -126,15 +126,12 @@ impl Hold {
         let (pool, decoration, predicted) = (self.pool, self.decoration(), self.predicted_success());
         let success_before = percent(before.success());
         report.heading("Checks");
-        // At a gentler rate the queue still grows, but more than a quarter get through before the load ends.
-        let ceiling = (predicted * 1.3).clamp(0.25, 1.0);
-        let is_swamped = before.peak().waiting > pool as usize && before.success() <= ceiling;
-        let observed = format!(
-            "{} waiting; {success_before} succeeded, against a ceiling of {}",
-            before.peak().waiting,
-            percent(ceiling)
-        );
-        report.check("Before, the queue outgrows the pool and few succeed", is_swamped, observed);
+        // At a gentler rate the queue still grows, but the load ends before most clients give up.
+        let most_should_fail = predicted < 0.2;
+        let is_swamped = before.peak().waiting > pool as usize && (!most_should_fail || before.success() < 0.25);
+        let expected = if most_should_fail { ", where under 25% should" } else { "" };
+        let observed = format!("{} waiting, and {success_before} succeeded{expected}", before.peak().waiting);
+        report.check("Before, the pool cannot keep up", is_swamped, observed);
         let is_diagnosed = before.is_diagnosed_as(Cause::HeldAcrossWork) && before.leak_reports() == 0;
         let observed = format!(
             "{}; {} leak warnings",
