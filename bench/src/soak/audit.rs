@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use anyhow::Result;
 use pgweir::Connection;
 
-use super::tally::{Breaches, Tally, Told};
+use super::journal::{Journal, Told};
+use super::tally::Breaches;
 use crate::report::units::number;
 use crate::report::{Report, Table};
 
@@ -22,12 +23,12 @@ pub(super) struct Audit {
 }
 
 impl Audit {
-    pub(super) async fn take(observer: &mut Connection, tallies: &[Tally]) -> Result<Audit> {
+    pub(super) async fn take(observer: &mut Connection, journals: Vec<Journal>) -> Result<Audit> {
         let mut audit = Audit::default();
-        for tally in tallies {
-            let rows = observer.query(PARTS, &[&(tally.worker as i32)]).await?;
+        for journal in journals {
+            let rows = observer.query(PARTS, &[&journal.worker]).await?;
             let found: HashMap<i32, Vec<i32>> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
-            for (number, &told) in (0..).zip(&tally.writes) {
+            for (number, told) in (0..).zip(journal.into_entries()?) {
                 audit.enter(told, found.get(&number).map_or(&[], Vec::as_slice));
             }
         }

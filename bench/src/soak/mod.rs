@@ -3,6 +3,7 @@
 
 mod audit;
 mod chaos;
+mod journal;
 mod tally;
 mod watch;
 mod work;
@@ -23,23 +24,24 @@ use crate::report::units::{number, time};
 use crate::report::{Report, Table, Verdict};
 use audit::Audit;
 use chaos::{Chaos, Strike};
+use journal::Journal;
 use tally::Tally;
 use watch::Sample;
 use work::Worker;
 
 const POOL_SIZE: usize = 8;
-const WORKERS: usize = 32;
+const WORKERS: i32 = 32;
 const APPLICATION: &str = "soak";
 /// Short enough that statements behind a frozen socket run into it.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(1);
 /// A shorter run is all warm-up, and says nothing of whether memory is flat.
 const SHORTEST_FOR_MEMORY: Duration = Duration::from_secs(60);
-const MEMORY_TOLERANCE_MEGABYTES: f64 = 3.0;
+const MEMORY_TOLERANCE_MEGABYTES: f64 = 2.0;
 
 /// How long, and with which random choices.
 #[derive(clap::Args)]
 pub struct Options {
-    /// How long to run, such as 30s or 1h. At least 10s, for each kind of fault to have its turn
+    /// How long to run, such as 30s or 1h. From 10s, for each kind of fault to have its turn, to 6h
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     pub duration: Duration,
     /// Seeds the work and the faults. Thread timing still differs from run to run
@@ -49,7 +51,7 @@ pub struct Options {
 
 /// Runs the soak on a private server.
 pub async fn run(Options { duration, seed }: Options) -> Result<Report> {
-    ensure!((10..=7 * 24 * 3600).contains(&duration.as_secs()), "--duration must be between 10s and 7days");
+    ensure!((10..=6 * 3600).contains(&duration.as_secs()), "--duration must be between 10s and 6h");
     // A small WAL keeps each recovery from a crash short.
     let postgres = Arc::new(spawn_blocking(|| Postgres::builder().setting("max_wal_size", "64MB").start()).await??);
     postgres.psql(work::SCHEMA)?;
@@ -59,8 +61,10 @@ pub async fn run(Options { duration, seed }: Options) -> Result<Report> {
 
     let mut random = fastrand::Rng::with_seed(seed);
     let stop = CancellationToken::new();
-    let workers: JoinSet<Tally> =
-        (0..WORKERS).map(|index| Worker::new(index, pool.clone(), random.fork()).run(stop.clone())).collect();
+    let mut workers = JoinSet::new();
+    for worker in 0..WORKERS {
+        workers.spawn(Worker::new(Journal::new(worker)?, pool.clone(), random.fork()).run(stop.clone()));
+    }
     let chaos = Chaos::new(postgres.clone(), proxy);
     let faults = async {
         let strikes = chaos.run(Instant::now() + duration, random).await;
@@ -68,12 +72,11 @@ pub async fn run(Options { duration, seed }: Options) -> Result<Report> {
         strikes
     };
     let (strikes, samples) = tokio::try_join!(faults, watch::watch(&postgres, &pool, &chaos, duration, &stop))?;
-    let mut tallies = workers.join_all().await;
-    tallies.sort_by_key(|tally| tally.worker);
+    let (tallies, journals): (Vec<_>, Vec<_>) = workers.join_all().await.into_iter().collect::<Result<_, _>>()?;
 
     let mut observer = observer(&postgres).await?;
     let recovery = recover(&pool, &mut observer).await?;
-    let audit = Audit::take(&mut observer, &tallies).await?;
+    let audit = Audit::take(&mut observer, journals).await?;
 
     let mut report = Report::new("Soak");
     report.text(format!(

@@ -1,4 +1,4 @@
-//! What one worker was told, kept for the audit.
+//! What one worker counted, and the things that it should never have seen.
 
 use std::collections::BTreeMap;
 
@@ -6,25 +6,6 @@ use pgweir::ErrorKind;
 
 use crate::report::Report;
 use crate::report::units::number;
-
-/// What a caller may conclude about its write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Told {
-    /// The commit was acknowledged.
-    Committed,
-    /// It got an error that did not say that the outcome was unknown.
-    Failed,
-    /// It rolled back, or walked away before it asked for a commit.
-    Abandoned,
-    /// It got an error that said so.
-    Unknown,
-    /// It dropped the future that would have told it.
-    Unheard,
-}
-
-impl Told {
-    pub(super) const ALL: [Told; 5] = [Told::Committed, Told::Failed, Told::Abandoned, Told::Unknown, Told::Unheard];
-}
 
 /// Things that must never happen: how many did, and the first.
 #[derive(Clone, Debug, Default)]
@@ -54,9 +35,6 @@ impl Breaches {
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
-    pub(super) worker: usize,
-    /// By the write's number. At one byte each, this is the only part of the soak itself that grows.
-    pub(super) writes: Vec<Told>,
     pub(super) operations: u64,
     pub(super) dropped: u64,
     pub(super) inspections: u64,
@@ -76,7 +54,6 @@ impl Tally {
         }
     }
 
-    /// All but the writes, which the audit goes through worker by worker.
     pub(super) fn sum(tallies: &[Tally]) -> Tally {
         let mut total = Tally::default();
         for tally in tallies {

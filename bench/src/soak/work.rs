@@ -1,5 +1,6 @@
 //! One task's work: reads, writes and bad manners, any of which it may drop at a random moment.
 
+use std::io;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -7,7 +8,8 @@ use pgweir::{Error, ErrorKind, Lease, Pool, Row};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::tally::{Tally, Told};
+use super::journal::{Journal, Told};
+use super::tally::Tally;
 
 /// It has no unique key, so that a write that ran twice would be there twice. Each write has two parts.
 pub(super) const SCHEMA: &str = "create table writes (worker int4, number int4, part int4)";
@@ -30,34 +32,38 @@ pub(super) struct Worker {
     pool: Pool,
     random: Rng,
     tally: Tally,
+    journal: Journal,
+    /// What stands of this operation's write, if it has one, should the operation be dropped now.
+    told: Option<Told>,
 }
 
 impl Worker {
-    pub(super) fn new(worker: usize, pool: Pool, random: Rng) -> Worker {
-        Worker { pool, random, tally: Tally { worker, ..Tally::default() } }
+    pub(super) fn new(journal: Journal, pool: Pool, random: Rng) -> Worker {
+        Worker { pool, random, tally: Tally::default(), journal, told: None }
     }
 
-    pub(super) async fn run(mut self, stop: CancellationToken) -> Tally {
+    pub(super) async fn run(mut self, stop: CancellationToken) -> io::Result<(Tally, Journal)> {
         while !stop.is_cancelled() {
             // From 1 ms to 64 ms, evenly in magnitude, so that some land in each step whatever the machine's speed.
             let patience = match self.random.f64() < SHARE_DROPPED {
                 true => Duration::from_millis(1).mul_f64(64f64.powf(self.random.f64())),
                 false => Duration::MAX,
             };
-            let writes_before = self.tally.writes.len();
             self.tally.operations += 1;
             match timeout(patience, self.operate()).await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => {
                     self.tally.note_error(&error);
-                    if self.tally.writes.len() > writes_before {
-                        self.tell(if error.kind() == ErrorKind::OutcomeUnknown { Told::Unknown } else { Told::Failed });
-                    }
+                    let told = if error.kind() == ErrorKind::OutcomeUnknown { Told::Unknown } else { Told::Failed };
+                    self.told = self.told.and(Some(told));
                 }
                 Err(_) => self.tally.dropped += 1,
             }
+            if let Some(told) = self.told.take() {
+                self.journal.append(told)?;
+            }
         }
-        self.tally
+        Ok((self.tally, self.journal))
     }
 
     async fn operate(&mut self) -> Result<(), Error> {
@@ -77,7 +83,7 @@ impl Worker {
     async fn write_alone(&mut self) -> Result<(), Error> {
         let (worker, number) = self.begin_write(Told::Unheard);
         self.pool.execute(INSERT_BOTH, &[&worker, &number]).await?;
-        self.tell(Told::Committed);
+        self.told = Some(Told::Committed);
         Ok(())
     }
 
@@ -96,9 +102,9 @@ impl Worker {
             0 => transaction.rollback().await?,
             1 => drop(transaction),
             _ => {
-                self.tell(Told::Unheard);
+                self.told = Some(Told::Unheard);
                 transaction.commit().await?;
-                self.tell(Told::Committed);
+                self.told = Some(Told::Committed);
             }
         }
         Ok(())
@@ -126,15 +132,8 @@ impl Worker {
         }
     }
 
-    /// `so_far` is what stands if the operation is dropped before anything more is told.
     fn begin_write(&mut self, so_far: Told) -> (i32, i32) {
-        self.tally.writes.push(so_far);
-        (self.tally.worker as i32, self.tally.writes.len() as i32 - 1)
-    }
-
-    fn tell(&mut self, told: Told) {
-        if let Some(latest) = self.tally.writes.last_mut() {
-            *latest = told;
-        }
+        self.told = Some(so_far);
+        self.journal.next_key()
     }
 }
