@@ -14,7 +14,7 @@ use pgweir_server::{Route, Settings};
 
 use self::either::Contestant;
 use self::service::Service;
-use crate::database::Database;
+use crate::database::{Database, DatabaseOptions};
 use crate::harness::tables::{self, SideBySide};
 use crate::harness::{Outcome, Run, Schedule};
 use crate::progress::Progress;
@@ -30,7 +30,7 @@ const SPIKE_JOB_MS: u32 = 2;
 const SPIKE_WARM: usize = 5;
 const SPIKE_ROUNDS: usize = 5;
 
-/// Takes about 45 s and up to 60 connections. The spike needs a private server, and is otherwise left out.
+/// Takes about 45 s and up to 60 connections.
 pub async fn report(database: &Database) -> Result<Report> {
     report_with(database, &with_flags("starve", "")?, &with_flags("leak", "")?).await
 }
@@ -52,7 +52,7 @@ pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> R
         }
     };
     let (starved, leaked) = tokio::select! { runs = both => runs?, never = tick => never };
-    let spiked = spike(database).await?;
+    let spiked = spike().await?;
     progress.finish("done");
 
     let mut report = Report::new("Starvation, a leak and a spike, beside deadpool");
@@ -69,21 +69,17 @@ pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> R
     report.code(Vec::from_iter(leaked.iter().filter_map(last_error)).join("\n"));
 
     report.heading("A spike");
-    if spiked.is_empty() {
-        report.text("The spike needs the lab's private server, and was left out.");
-    } else {
-        report.text(format!(
-            "{SPIKE_JOBS} jobs of {SPIKE_JOB_MS} ms arrive at once at a pool of {SPIKE_JOBS} with {SPIKE_WARM} \
-             connections open, and a connect takes {}. This is the median of {SPIKE_ROUNDS} rounds.",
-            time(SPIKE_CONNECT),
-        ));
-        let table = SideBySide::new("", &spiked)
-            .row("active / idle / total / waiting, afterwards", |run| tables::four_gauges(run.settled()))
-            .row("acquire p99", |run| time(run.acquire_p99()))
-            .row("job p99", |run| time(run.p99(|_| true)))
-            .row("jobs done", |run| run.count(Outcome::Ok));
-        report.table(table.done());
-    }
+    report.text(format!(
+        "{SPIKE_JOBS} jobs of {SPIKE_JOB_MS} ms arrive at once at a pool of {SPIKE_JOBS} with {SPIKE_WARM} \
+         connections open, and a connect takes {}. This is the median of {SPIKE_ROUNDS} rounds.",
+        time(SPIKE_CONNECT),
+    ));
+    let table = SideBySide::new("", &spiked)
+        .row("active / idle / total / waiting, afterwards", |run| tables::four_gauges(run.settled()))
+        .row("acquire p99", |run| time(run.acquire_p99()))
+        .row("job p99", |run| time(run.p99(|_| true)))
+        .row("jobs done", |run| run.count(Outcome::Ok));
+    report.table(table.done());
     for (key, runs) in [("starve", starved), ("leak", leaked), ("spike", spiked)] {
         report.summary(key, Vec::from_iter(runs.iter().map(Run::summary)));
     }
@@ -101,8 +97,10 @@ async fn before_and_after(database: &Database, settings: [Settings; 2], schedule
     .await
 }
 
-async fn spike(database: &Database) -> Result<Vec<Run>> {
-    let Some(postgres) = database.private() else { return Ok(Vec::new()) };
+/// On a private server of its own, since its connects go through the rig's proxy.
+async fn spike() -> Result<Vec<Run>> {
+    let database = &Database::with_room_for(SPIKE_JOBS, &DatabaseOptions::default()).await?;
+    let postgres = database.private().expect("no other server was named");
     let network = Proxy::start(postgres.address()).await?;
     network.delay_connects(SPIKE_CONNECT);
     let jobs = vec![(Duration::ZERO, Route::Slow { ms: SPIKE_JOB_MS, label: None }); SPIKE_JOBS];
