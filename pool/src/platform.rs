@@ -29,7 +29,7 @@ impl Clock {
 }
 
 /// Spins before each further try, some microseconds in all. After the last, the thread sleeps.
-const BACK_OFF: [u32; 4] = [32, 64, 128, 256];
+const BACK_OFF: [u32; 2] = [256, 512];
 
 /// A blocking lock. Nothing awaits while it is held, so an async one would only cost more.
 #[derive(Debug, Default)]

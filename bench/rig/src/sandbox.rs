@@ -140,6 +140,8 @@ impl Drop for Sandbox {
             let _ = server.kill();
             let _ = server.wait();
         }
+        // A Ctrl-C in the watchdog's first moments ends it before it can ignore one.
+        let _ = fs::remove_dir_all(&self.folder);
     }
 }
 

@@ -84,7 +84,9 @@ pub async fn run(options: Options) -> Result<Report> {
         field.server.version(),
         time(options.turn),
     ));
-    write_tables(&races, &mut report)?;
+    if !races.is_empty() {
+        write_tables(&races, &mut report)?;
+    }
     report.heading("Targets");
     races.iter().for_each(|(workload, records, outcome)| check(workload, records, outcome, &mut report));
     if wanted(STORM) {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use deadpool_postgres::RecyclingMethod::{self, Clean, Fast};
+use futures_util::future::try_join_all;
 use sqlx::Row;
 use tokio::task::yield_now;
 use tokio_postgres::types::Type;
-use xitca_postgres::Execute;
 use xitca_postgres::iter::AsyncLendingIterator;
 
 use super::field::{Address, POOL_SIZE, Pings, check_item};
@@ -35,11 +35,23 @@ macro_rules! check_items {
     }};
 }
 
+/// What a pool's connections have been doing when its turn starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// Each has just run a statement.
+    Warm,
+    /// They have been idle through the others' turns. pgweir pings them, and meanwhile a queue forms.
+    Idle,
+}
+
 /// Acquire and release, with a yield in between if `YIELD`, which makes the others queue.
-pub async fn cycle<const YIELD: bool>(at: &Address) -> Result<Vec<Contestant>> {
+pub async fn cycle<const YIELD: bool>(at: &Address, start: Start) -> Result<Vec<Contestant>> {
+    use sqlx::Executor;
+
     macro_rules! contestant {
-        ($name:literal, $pool:expr, $acquire:ident) => {
-            Contestant::new($name, $pool, |pool, mut meter| async move {
+        ($name:literal, $pool:expr, $acquire:ident, $run:ident) => {{
+            let pool = $pool;
+            let contestant = Contestant::new($name, pool.clone(), |pool, mut meter| async move {
                 while meter.next().is_some() {
                     let _held = black_box(pool.$acquire().await?);
                     if YIELD {
@@ -47,14 +59,24 @@ pub async fn cycle<const YIELD: bool>(at: &Address) -> Result<Vec<Contestant>> {
                     }
                 }
                 Ok(())
-            })
-        };
+            });
+            let warm_up = move || {
+                let pool = pool.clone();
+                async move {
+                    for held in &mut try_join_all((0..POOL_SIZE).map(|_| pool.$acquire())).await? {
+                        held.$run("select 1").await?;
+                    }
+                    Ok(())
+                }
+            };
+            if start == Start::Warm { contestant.warmed_by(warm_up) } else { contestant }
+        }};
     }
     Ok(vec![
-        contestant!("pgweir", at.pgweir().build()?, acquire),
-        contestant!("deadpool", at.deadpool(Fast)?, get),
-        contestant!("bb8", at.bb8(Pings::Off).await?, get),
-        contestant!("sqlx", at.sqlx(Pings::Off).await?, acquire),
+        contestant!("pgweir", at.pgweir().build()?, acquire, batch_execute),
+        contestant!("deadpool", at.deadpool(Fast)?, get, batch_execute),
+        contestant!("bb8", at.bb8(Pings::Off).await?, get, batch_execute),
+        contestant!("sqlx", at.sqlx(Pings::Off).await?, acquire, execute),
     ])
 }
 
@@ -185,6 +207,8 @@ pub async fn batched(at: &Address) -> Result<Vec<Contestant>> {
 
 /// Against the clients that pipeline. Neither keeps one caller from writing or from changing another's session.
 pub async fn batched_against_pipelining(at: &Address) -> Result<Vec<Contestant>> {
+    use xitca_postgres::Execute;
+
     let xitca = Contestant::new("xitca-postgres", at.xitca().await?, |pool, mut meter| async move {
         let statement = || xitca_postgres::Statement::named(POINT, &[xitca_postgres::types::Type::INT4]);
         while let Some(key) = meter.next() {
@@ -221,7 +245,7 @@ pub async fn large_pool(at: &Address) -> Result<Vec<Contestant>> {
     let mut contestants = Vec::new();
     for (name, size) in [("pgweir", 500), ("pgweir, pool of 5", POOL_SIZE)] {
         let pool = at.pgweir().max_size(size).min_idle(size).acquire_timeout(None).build()?;
-        drop(futures_util::future::try_join_all((0..size).map(|_| pool.acquire())).await?);
+        drop(try_join_all((0..size).map(|_| pool.acquire())).await?);
         contestants.push(Contestant::new(name, pool, |pool, mut meter| async move {
             while meter.next().is_some() {
                 drop(black_box(pool.acquire().await?));

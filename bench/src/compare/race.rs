@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 pub struct Contestant {
     pub name: &'static str,
     task: Box<dyn Fn(Meter) -> BoxFuture<'static, Result<()>>>,
+    warm_up: Option<Box<dyn Fn() -> BoxFuture<'static, Result<()>>>>,
 }
 
 impl Contestant {
@@ -23,7 +24,12 @@ impl Contestant {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        Self { name, task: Box::new(move |meter| Box::pin(task(state.clone(), meter))) }
+        Self { name, task: Box::new(move |meter| Box::pin(task(state.clone(), meter))), warm_up: None }
+    }
+
+    /// Runs `warm_up` before each of its turns, off the clock.
+    pub fn warmed_by<F: Future<Output = Result<()>> + Send + 'static>(self, warm_up: impl Fn() -> F + 'static) -> Self {
+        Self { warm_up: Some(Box::new(move || Box::pin(warm_up()))), ..self }
     }
 }
 
@@ -119,6 +125,9 @@ pub async fn race(contestants: &[Contestant], drive: Drive, rounds: usize, turn:
     }
     for round in 0..rounds {
         for index in (0..contestants.len()).map(|place| (place + round) % contestants.len()) {
+            if let Some(warm_up) = &contestants[index].warm_up {
+                warm_up().await?;
+            }
             let (started, cpu_before) = (Instant::now(), client_cpu(drive).await);
             let tally = take_turn(&contestants[index], drive, turn, round as u64 + 1).await?;
             let (elapsed, cpu) = (started.elapsed(), client_cpu(drive).await - cpu_before);

@@ -4,6 +4,7 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
 use super::field::Field;
+use super::pooled::Start::{Idle, Warm};
 use super::race::{Contestant, Drive};
 use super::{pooled, wide};
 
@@ -54,10 +55,11 @@ const FAR: Drive = Drive { proxied: true, ..tasks(64) };
 #[rustfmt::skip]
 pub fn all() -> Vec<Workload> {
     vec![
-        workload!("cycle-1", "acquire and release, one task", sampled(1), 3.0, |on| pooled::cycle::<false>(&on.near)),
-        workload!("cycle-64", "the same, 64 tasks", sampled(64), 2.5, |on| pooled::cycle::<false>(&on.near)),
+        workload!("cycle-1", "acquire and release, one task", sampled(1), 3.0, |on| pooled::cycle::<false>(&on.near, Warm)),
+        workload!("cycle-64", "the same, 64 tasks", sampled(64), 2.5, |on| pooled::cycle::<false>(&on.near, Warm)),
+        workload!("cycle-64-queued", "the same, once a queue has formed", sampled(64), 1.0, |on| pooled::cycle::<false>(&on.near, Idle)),
         Workload { also: Some(Also::NoWorseP99),
-            ..workload!("handoff", "64 tasks, a yield while holding", sampled(64), 1.7, |on| pooled::cycle::<true>(&on.near)) },
+            ..workload!("handoff", "64 tasks, a yield while holding", sampled(64), 1.7, |on| pooled::cycle::<true>(&on.near, Warm)) },
         workload!("point-str", "read by key, all on defaults, SQL as a string", tasks(64), 2.0, |on| pooled::point_as_string(&on.near)),
         workload!("point-clean", "read by key, both resetting the session", tasks(64), 2.0, |on| pooled::point_against_clean(&on.near)),
         workload!("point-fast", "read by key, neither resetting", tasks(64), 1.1, |on| pooled::point(&on.near, false)),

@@ -15,7 +15,8 @@ use crate::platform::Mutex;
 use crate::time::Span;
 use crate::{Error, Params, Row, Statement};
 
-const MOST_READS: usize = 128;
+/// More would save little, and would leave one connection with the work of several.
+const MOST_READS: usize = 64;
 const MOST_BYTES: usize = 64 * 1024;
 /// The last read of a batch waits for all the others, so their expected time is bounded too.
 const MOST_COST: Span = Span::millis(20);

@@ -5,14 +5,35 @@
 
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
 use super::connector::Connector;
 use super::events::Event;
 use super::ledger::{Pooled, SlotId};
 
-/// A hand-off makes one effect, and that should not allocate.
-pub(crate) type Effects<C> = SmallVec<[Effect<C>; 2]>;
+pub(crate) struct Effects<C: Connector> {
+    /// A hand-off wakes one task and does nothing else, and that should not allocate.
+    pub first_wake: Option<Waker>,
+    pub others: Vec<Effect<C>>,
+}
+
+impl<C: Connector> Effects<C> {
+    #[inline]
+    pub fn new() -> Self {
+        Self { first_wake: None, others: Vec::new() }
+    }
+
+    #[inline]
+    pub fn wake(&mut self, waker: Waker) {
+        match self.first_wake {
+            None => self.first_wake = Some(waker),
+            Some(_) => self.push(Effect::Wake(waker)),
+        }
+    }
+
+    #[cold]
+    pub fn push(&mut self, effect: Effect<C>) {
+        self.others.push(effect);
+    }
+}
 
 pub(crate) enum Effect<C: Connector> {
     Wake(Waker),

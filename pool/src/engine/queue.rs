@@ -69,6 +69,7 @@ impl<A> Queue<A> {
         })
     }
 
+    #[inline]
     pub fn join(&mut self, waiter: Waiter, waker: Waker) -> Ticket {
         let progress = Progress::Waiting(waker);
         let key = self.nodes.insert(Node { waiter, ahead: self.back, behind: None, progress });
@@ -81,6 +82,7 @@ impl<A> Queue<A> {
     }
 
     /// Gives the oldest waiter its answer. The caller wakes it, after unlocking.
+    #[inline]
     pub fn answer_front(&mut self, answer: A) -> Option<Waker> {
         let key = self.front?;
         self.unlink(key);
@@ -91,6 +93,7 @@ impl<A> Queue<A> {
     }
 
     /// The waker of a waiter that has no answer yet.
+    #[inline]
     pub fn waker_mut(&mut self, ticket: Ticket) -> Option<&mut Waker> {
         match &mut self.nodes[ticket.0].progress {
             Progress::Waiting(waker) => Some(waker),
@@ -99,6 +102,7 @@ impl<A> Queue<A> {
     }
 
     /// Ends a wait. Returns the answer, or the waker if there was none.
+    #[inline]
     pub fn leave(&mut self, ticket: Ticket) -> (Waiter, Result<A, Waker>) {
         if self.waker_mut(ticket).is_some() {
             self.unlink(ticket.0);
@@ -113,6 +117,7 @@ impl<A> Queue<A> {
         }
     }
 
+    #[inline]
     fn unlink(&mut self, key: usize) {
         let Node { ahead, behind, .. } = self.nodes[key];
         match ahead {

@@ -58,8 +58,11 @@ impl<C: Connector> Shared<C> {
     pub fn update<T>(self: &Arc<Self>, transition: impl FnOnce(&mut State<C>, &mut Effects<C>) -> T) -> T {
         let mut effects = Effects::new();
         let result = transition(&mut self.state.lock(), &mut effects);
-        if !effects.is_empty() {
-            self.perform(&mut effects);
+        if let Some(waker) = effects.first_wake {
+            waker.wake();
+        }
+        if !effects.others.is_empty() {
+            self.perform(effects.others);
         }
         result
     }
@@ -76,8 +79,8 @@ impl<C: Connector> Shared<C> {
         reading(&self.state.lock(), now)
     }
 
-    fn perform(self: &Arc<Self>, effects: &mut Effects<C>) {
-        for effect in effects.drain(..) {
+    fn perform(self: &Arc<Self>, effects: Vec<Effect<C>>) {
+        for effect in effects {
             match effect {
                 Effect::Wake(waker) => waker.wake(),
                 Effect::DropWaker(waker) => drop(waker),

@@ -16,20 +16,20 @@ const LONGEST_NANOS: u64 = Span::seconds(24 * 60 * 60).0;
 #[derive(Clone)]
 pub struct Timings {
     histogram: Histogram<u64>,
-    sum: Duration,
+    sum_nanos: u128,
 }
 
 impl Timings {
     pub(crate) fn new() -> Self {
         // Fixed bounds, so that recording never allocates under the pool's lock.
         let histogram = Histogram::new_with_bounds(RESOLUTION_NANOS, LONGEST_NANOS, 2).expect("the bounds are valid");
-        Self { histogram, sum: Duration::ZERO }
+        Self { histogram, sum_nanos: 0 }
     }
 
     #[inline]
     pub(crate) fn record(&mut self, span: Span) {
         self.histogram.saturating_record(span.0);
-        self.sum += span.duration();
+        self.sum_nanos += u128::from(span.0);
     }
 
     pub(crate) fn record_zeros(&mut self, count: u64) {
@@ -45,7 +45,7 @@ impl Timings {
 
     /// Their sum.
     pub fn sum(&self) -> Duration {
-        self.sum
+        Duration::from_nanos_u128(self.sum_nanos)
     }
 
     /// The duration that this share of them did not exceed: 0.99 gives the 99th percentile.
@@ -74,7 +74,7 @@ impl Timings {
                 window.histogram.saturating_record_n(value, added);
             }
         }
-        window.sum = self.sum.saturating_sub(earlier.sum);
+        window.sum_nanos = self.sum_nanos.saturating_sub(earlier.sum_nanos);
         window
     }
 }

@@ -85,7 +85,7 @@ impl Harness {
     fn step<T>(&mut self, transition: impl FnOnce(&mut State<Fake>, Moment, &mut Effects<Fake>) -> T) -> T {
         let mut effects = Effects::new();
         let result = transition(&mut self.state, self.now, &mut effects);
-        for effect in effects {
+        for effect in effects.others {
             match effect {
                 Effect::Spawn(job) => {
                     let status = self.state.status();

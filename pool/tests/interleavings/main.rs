@@ -92,7 +92,7 @@ fn full_pool(size: usize) -> Pool {
         let mut effects = Effects::new();
         state.ensure_housekeeper(&mut effects);
         state.tick(now, &mut effects);
-        while let Some(effect) = effects.pop() {
+        while let Some(effect) = effects.others.pop() {
             if let Effect::Spawn(Job::Connect(id)) = effect {
                 state.connected(Pooled { id, connection: 0 }, Counters, now, &mut effects);
             }

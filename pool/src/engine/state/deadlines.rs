@@ -19,7 +19,7 @@ impl<C: Connector> State<C> {
         self.sweep_idle(now, effects);
         self.dispatch(now, effects);
         // The caller is the housekeeper, and it is about to learn the deadline anyway.
-        effects.retain(|effect| !matches!(effect, Effect::WakeHousekeeper));
+        effects.others.retain(|effect| !matches!(effect, Effect::WakeHousekeeper));
         self.next_tick
     }
 
@@ -135,6 +135,6 @@ impl<C: Connector> State<C> {
     pub fn housekeeper_lost(&mut self, effects: &mut Effects<C>) {
         self.housekeeper_running = false;
         self.retire_all(RetireReason::Closed, effects);
-        effects.extend(self.queue.iter().map(|(_, waker)| Effect::Wake(waker.clone())));
+        self.queue.iter().for_each(|(_, waker)| effects.wake(waker.clone()));
     }
 }

@@ -38,12 +38,14 @@ impl<C: Connector> State<C> {
     }
 
     /// However low the cap, a caller for whom there is room may wait for a connect or a ping.
+    #[inline]
     fn is_queue_full(&self) -> bool {
         let room = self.semaphore.limit().saturating_sub(self.ledger.count(Stage::Leased));
         self.queue.len() >= self.settings.max_waiters.max(room)
     }
 
     /// The slow path: a place at the back of the queue.
+    #[inline]
     pub fn enqueue(
         &mut self,
         borrower: Borrower,
@@ -62,11 +64,15 @@ impl<C: Connector> State<C> {
         let ticket = self.queue.join(Waiter { borrower, since: now }, waker.clone());
         self.ensure_housekeeper(effects);
         self.tick_by(now + self.settings.acquire_timeout, effects);
-        self.dispatch(now, effects);
+        // A pool whose every connection is leased has nothing to start.
+        if self.ledger.count(Stage::Leased) < self.semaphore.limit() {
+            self.dispatch(now, effects);
+        }
         Ok(ticket)
     }
 
     /// A waiter's task has been polled. `Ready` uses up the ticket.
+    #[inline]
     pub fn collect(&mut self, ticket: Ticket, waker: &Waker, effects: &mut Effects<C>) -> Poll<Answer<C>> {
         if let Some(stored) = self.queue.waker_mut(ticket) {
             if !stored.will_wake(waker) {
@@ -159,7 +165,7 @@ impl<C: Connector> State<C> {
     ) {
         self.begin_loan(pooled.id, oldest.borrower, now, effects);
         if let Some(waker) = self.queue.answer_front((Ok(pooled), now)) {
-            effects.push(Effect::Wake(waker));
+            effects.wake(waker);
         }
     }
 
@@ -172,7 +178,9 @@ impl<C: Connector> State<C> {
         effects: &mut Effects<C>,
     ) {
         while self.queue.front().is_some_and(&applies) {
-            effects.extend(self.queue.answer_front((Err(refusal.clone()), now)).map(Effect::Wake));
+            if let Some(waker) = self.queue.answer_front((Err(refusal.clone()), now)) {
+                effects.wake(waker);
+            }
         }
     }
 

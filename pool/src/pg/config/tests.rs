@@ -128,6 +128,7 @@ fn each_mistake_is_named_and_the_password_is_not() {
         ("postgres://u:SECRET@SECRET@h/d", "%40"),
         ("postgres://u:1/SECRET@h/d", "%2F"),
         ("postgres://u:1/a?SECRET=b@h/d", "%2F"),
+        ("postgres://u:1?SECRET=a&password=b/@h/d", "%2F"),
         ("postgres://u:SECRET%@h/d", "%25"),
         ("postgres://h/d?password=a&SECRET=b", "%26"),
         ("password=a SECRET", "single quotes"),

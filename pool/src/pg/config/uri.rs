@@ -15,7 +15,8 @@ pub(super) fn parse(text: &str) -> Result<Options, ConfigError> {
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     // An @ or / in a password ends the credentials early, and the rest would pass for a host or a database and
     // show up in connection errors. The real @ is then left over, somewhere that it does not belong.
-    let stray_at = location.contains('@') || query.split('&').any(|pair| pair.contains('@') && !is_setting(pair));
+    let up_to_last_at = query.rsplit_once('@').map(|(before, _)| before.split('&'));
+    let stray_at = location.contains('@') || up_to_last_at.is_some_and(|mut pairs| !pairs.all(is_setting));
     if stray_at && text.rsplit_once('@').is_some_and(|(before, _)| before.contains(':')) {
         return Err(ConfigError::UnescapedPassword);
     }
@@ -47,7 +48,7 @@ fn split_credentials(text: &str) -> (&str, &str) {
 }
 
 fn is_setting(pair: &str) -> bool {
-    pair.split_once('=').is_some_and(|(name, _)| Key::named(name).is_some())
+    pair == "ssl=true" || pair.split_once('=').is_some_and(|(name, _)| Key::named(name).is_some())
 }
 
 fn split_port(entry: &str) -> Result<(&str, &str), ConfigError> {
