@@ -1,7 +1,7 @@
 //! The fault matrix: sixteen things that go wrong in production, and what each pool's next user sees.
 //!
 //! A fault is written once, against [`Subject`], and knows nothing of the pool that it is tried on. A *trial* is one
-//! fault on one pool, in a [`Scene`] of its own. A pool passes if its next user is unharmed, or gets a prompt error
+//! fault on one pool, in a `Scene` of its own. A pool passes if its next user is unharmed, or gets a prompt error
 //! that names the cause.
 
 mod borrowers;
