@@ -1,0 +1,33 @@
+//! The comparison's workloads run and check their results. Their speed is for `make compare` to judge.
+
+#![cfg(feature = "peers")]
+
+use std::time::Duration;
+
+use pgweir_bench::compare::{Options, run};
+
+fn briefly(only: &str) -> Options {
+    Options { only: only.split(',').map(String::from).collect(), rounds: 2, turn: Duration::from_millis(10) }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_workload_gives_a_ratio_within_its_range() {
+    let names =
+        "cycle-1,handoff,point-str,point-clean,rows-1000,txn,batched,batched-best,wide-rows,copy-in,connect-tls";
+    let summary = run(briefly(names)).await.unwrap().to_json();
+    let workloads = summary["workloads"].as_array().unwrap();
+    assert_eq!(
+        workloads.iter().map(|workload| workload["name"].as_str().unwrap()).collect::<Vec<_>>().join(","),
+        names
+    );
+    for workload in workloads {
+        let [least, ratio, most] = ["ratio_min", "ratio", "ratio_max"].map(|key| workload[key].as_f64().unwrap());
+        assert!(0.0 < least && least <= ratio && ratio <= most, "{workload}");
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_workload_is_named_beside_the_known_ones() {
+    let error = run(briefly("cycle-2")).await.unwrap_err().to_string();
+    assert!(error.contains("\"cycle-2\"") && error.contains("cycle-64"), "{error}");
+}
