@@ -169,3 +169,13 @@ async fn a_detached_connection_listens_and_the_pool_replaces_it() {
     database.terminate_backends();
     assert_eq!(listener.notification().await.unwrap_err().code(), Some("57P01"));
 }
+
+#[tokio::test]
+async fn a_parameter_that_the_server_would_hang_up_on_is_refused_before_it_is_sent() {
+    let database = Database::new().await;
+    let pool = database.pool(1);
+    let mut lease = pool.acquire().await.unwrap();
+    let error = lease.execute("select $1::bytea", &[&vec![0u8; 1 << 30]]).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("1 GiB"), "{error:?}");
+    assert_eq!(value::<i32>(lease, "select 1").await, 1);
+}
