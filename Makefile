@@ -1,4 +1,4 @@
-# Each target is a thin call of pgweir-bench or cargo. ARGS passes flags: make starve ARGS="--pool 8"
+# Each target is a thin call of pgweir-bench or cargo. ARGS passes flags: make starve ARGS="--workers 30"
 
 BENCH = --release --locked -p pgweir-bench
 SCENARIOS = starve leak size stale hold lab diagnose soak
