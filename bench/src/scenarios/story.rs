@@ -15,7 +15,7 @@ use crate::report::{Report, Table};
 /// The flags of `lab`.
 #[derive(clap::Args)]
 pub struct Story {
-    /// Flags for starve, in one word: --starve="--pool 8 --duration 10s"
+    /// Flags for starve, in one word: --starve="--workers 30 --duration 10s"
     #[arg(long, value_name = "FLAGS", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
     starve: String,
     /// Flags for leak
