@@ -5,7 +5,7 @@ use postgres_types::Type;
 use crate::error::BoxError;
 
 /// The protocol counts parameters in 16 bits.
-pub(crate) const MOST_PARAMETERS: usize = u16::MAX as usize;
+const MOST_PARAMETERS: usize = u16::MAX as usize;
 /// The server drops a connection that sends a message of a gibibyte.
 pub(crate) const LONGEST_MESSAGE: usize = (1 << 30) - (1 << 20);
 
@@ -57,4 +57,10 @@ pub(crate) fn check_text(sql: &str) -> Result<(), Misuse> {
     } else {
         Ok(())
     }
+}
+
+/// Whether the protocol can carry this many parameters.
+#[inline]
+pub(crate) fn check_parameter_limit(count: usize) -> Result<(), Misuse> {
+    if count > MOST_PARAMETERS { Err(Misuse::TooManyParameters(count)) } else { Ok(()) }
 }

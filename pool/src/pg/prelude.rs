@@ -78,7 +78,7 @@ impl Reset {
     }
 }
 
-pub(super) fn run_unnamed(wire: &mut Wire, sql: &str, owner: Owner) {
+fn run_unnamed(wire: &mut Wire, sql: &str, owner: Owner) {
     wire.parse(UNNAMED, sql, &[], owner);
     wire.run(UNNAMED, owner);
 }

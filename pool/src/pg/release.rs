@@ -63,7 +63,7 @@ impl Connection {
             Some(Loss::Encoding | Loss::StrayCopy | Loss::TransactionControlFailed(_)) => Some(Unfit::Tainted),
             Some(_) => Some(Unfit::Lost),
             None if cancelled => Some(Unfit::Cancelled),
-            None if traces.loaded_library && options.reset_session => Some(Unfit::Tainted),
+            None if self.is_beyond_reset() => Some(Unfit::Tainted),
             // Waiting for `clean` to make sure would let the next write go to the old primary too.
             None if traces.write_refused && traces.mode_reported && !traces.ran_set && self.mode_has_changed() => {
                 Some(Unfit::ModeChanged)
@@ -94,6 +94,11 @@ impl Connection {
         self.session.traces = Traces::default();
         self.session.notifications = Default::default();
         self.wire.shrink();
+    }
+
+    /// Whether a clean session is promised, and no reset could make this one clean.
+    fn is_beyond_reset(&self) -> bool {
+        self.session.traces.loaded_library && self.dialer.options.reset_session
     }
 
     fn mode_has_changed(&self) -> bool {
@@ -130,7 +135,7 @@ impl Connection {
         // The statement is cancelled as the connection is closed.
         timeout(grace, self.settle()).await.map_err(|_| Unfit::Cancelled)?.map_err(|_| Unfit::Lost)?;
         let traces = self.session.traces;
-        if traces.loaded_library && self.dialer.options.reset_session {
+        if self.is_beyond_reset() {
             return Err(Unfit::Tainted);
         }
         self.undo(traces).await.map_err(|_| Unfit::Lost)?;

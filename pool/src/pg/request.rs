@@ -10,7 +10,7 @@ use postgres_protocol::message::backend::Message;
 
 use super::Connection;
 use super::loss::Fate;
-use super::mistakes::{MOST_PARAMETERS, Misuse, check_text};
+use super::mistakes::{check_parameter_limit, check_text};
 use super::receive::{Exchange, Reply};
 use super::statement::{Column, Params, Statement, encode_parameters};
 use super::text;
@@ -64,9 +64,7 @@ impl Connection {
     /// Sends a statement, and returns its columns once the server has accepted it.
     #[inline]
     pub(super) async fn start_statement(&mut self, sql: &str, params: Params<'_>) -> Result<Arc<[Column]>, Error> {
-        if params.len() > MOST_PARAMETERS {
-            return Err(Misuse::TooManyParameters(params.len()).into());
-        }
+        check_parameter_limit(params.len())?;
         let mut retry = self.begin_request(sql).await?;
         loop {
             let cached = self.cached(sql);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{BufMut, BytesMut};
 use postgres_types::{Format, IsNull, Oid, ToSql, Type};
 
-use super::mistakes::{Conversion, LONGEST_MESSAGE, MOST_PARAMETERS, Misuse};
+use super::mistakes::{Conversion, LONGEST_MESSAGE, Misuse, check_parameter_limit};
 use super::session::Dialect;
 use crate::error::Error;
 
@@ -118,11 +118,6 @@ pub(crate) fn encode_values(types: &[Type], values: Params<'_>, output: &mut Byt
 #[inline]
 fn check_count(types: &[Type], values: Params<'_>) -> Result<(), Misuse> {
     let (expected, given) = (types.len(), values.len());
-    if given > MOST_PARAMETERS {
-        Err(Misuse::TooManyParameters(given))
-    } else if expected != given {
-        Err(Misuse::ParameterCount { expected, given })
-    } else {
-        Ok(())
-    }
+    check_parameter_limit(given)?;
+    if expected == given { Ok(()) } else { Err(Misuse::ParameterCount { expected, given }) }
 }
