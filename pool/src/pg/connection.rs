@@ -123,9 +123,14 @@ impl Connection {
         CancelToken { monitor: self.monitor.clone(), user: self.monitor.user(), timeout: self.dialer.connect_timeout() }
     }
 
-    /// Exact only when no reply is owed.
+    /// Whether the server still owes replies to a call that was dropped. The next call waits for them.
+    pub fn is_busy(&self) -> bool {
+        !self.wire.replies.is_settled()
+    }
+
+    /// Whether a transaction is open. While the connection [is busy](Self::is_busy), this may be out of date.
     #[inline]
-    pub(super) fn in_transaction(&self) -> bool {
+    pub fn in_transaction(&self) -> bool {
         self.deferred_begin.is_some() || self.wire.replies.status() != TransactionStatus::Idle
     }
 
