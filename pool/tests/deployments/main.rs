@@ -8,6 +8,7 @@ mod openssl;
 mod oracle;
 #[cfg(feature = "external-tools")]
 mod pgbouncer;
+mod slow_transfers;
 mod stalls;
 mod strings;
 #[cfg(feature = "tls")]

@@ -40,9 +40,9 @@ impl Peer {
         if let Some(keepalive) = settings.and_then(|settings| settings.keepalive.as_ref()) {
             SockRef::from(&stream).set_tcp_keepalive(keepalive)?;
         }
-        #[cfg(target_os = "linux")]
-        SockRef::from(&stream).set_tcp_user_timeout(settings.and_then(|settings| settings.user_timeout))?;
-        Ok(stream.into())
+        let socket = Socket::from(stream);
+        socket.replace_user_timeout(settings.and_then(|settings| settings.user_timeout))?;
+        Ok(socket)
     }
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod replies;
 pub(crate) mod send;
 pub(crate) mod socket;
 pub(crate) mod stream;
+mod user_timeout;
 
 use std::future::poll_fn;
 use std::io;
@@ -21,6 +22,7 @@ use tokio::io::AsyncReadExt;
 use frame::{Frame, Phase, Violation};
 use replies::Replies;
 use stream::Stream;
+use user_timeout::UserTimeout;
 
 /// The most that each buffer keeps between users.
 const RESTING_SIZE: usize = 8 * 1024;
@@ -42,6 +44,7 @@ pub(crate) struct Wire {
     pub replies: Replies,
     pub phase: Phase,
     input: BytesMut,
+    user_timeout: UserTimeout,
     /// TLS holds back bytes that it has accepted.
     unflushed: bool,
     /// The room made for a read. It follows the size of recent results.
@@ -60,6 +63,7 @@ impl Wire {
             replies: Replies::default(),
             phase: Phase::Login,
             input: BytesMut::new(),
+            user_timeout: UserTimeout::default(),
             unflushed: false,
             read_size: RESTING_SIZE,
             read_lately: 0,
@@ -93,12 +97,14 @@ impl Wire {
     fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.output_grew |= self.output.len() > RESTING_SIZE / 2;
         while !self.output.is_empty() {
-            match ready!(Pin::new(self.stream.io()).poll_write(context, &self.output))? {
+            let count = ready!(Pin::new(self.stream.io()).poll_write(context, &self.output))?;
+            match count {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count if count == self.output.len() => self.output.clear(),
-                count => self.output.advance(count),
+                _ if count == self.output.len() => self.output.clear(),
+                _ => self.output.advance(count),
             }
             self.unflushed = self.stream.is_encrypted();
+            self.user_timeout.wrote(count, self.stream.socket())?;
         }
         if self.unflushed {
             ready!(Pin::new(self.stream.io()).poll_flush(context))?;
@@ -155,9 +161,13 @@ impl Wire {
         (self.input.split_to(length).freeze(), count)
     }
 
+    /// Drops that frame. Each request ends here, with its ReadyForQuery.
     #[inline]
     pub fn skip(&mut self, frame_length: usize) {
         self.input.advance(frame_length);
+        if self.replies.is_settled() {
+            self.user_timeout.answered();
+        }
     }
 
     pub fn discard_input(&mut self) {

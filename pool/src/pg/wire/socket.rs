@@ -6,6 +6,7 @@ use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
@@ -71,6 +72,17 @@ impl Socket {
     /// Asks the system, not tokio, whether there is something to read.
     pub fn has_last_words(&self) -> bool {
         with_stream!(self, |stream| SockRef::from(stream).peek(&mut [MaybeUninit::uninit()])).is_ok()
+    }
+
+    /// Sets `TCP_USER_TIMEOUT` and returns its old value. Only a TCP socket on Linux has the option.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn replace_user_timeout(&self, limit: Option<Duration>) -> io::Result<Option<Duration>> {
+        #[cfg(target_os = "linux")]
+        if let Kind::Tcp(stream) = &*self.0 {
+            let old = SockRef::from(stream).tcp_user_timeout()?;
+            return SockRef::from(stream).set_tcp_user_timeout(limit).map(|()| old);
+        }
+        Ok(None)
     }
 
     /// A failure means that the socket is down already.
