@@ -2,14 +2,15 @@
 //!
 //! - [`Postgres`] is a private server that leaves nothing behind, however its owner ends.
 //! - [`Proxy`] stands between a client and a server and misbehaves as networks do.
-//! - [`PgBouncer`] and [`Authority`] add a pooler and TLS certificates.
+//! - [`Pooler`] is a private [`PgBouncer`], Pgpool-II or pgcat.
+//! - [`Authority`] makes TLS certificates.
 //!
 //! Nothing here knows of the pool, so the rig treats every client alike.
 
 mod binaries;
 mod certificates;
 mod error;
-mod pgbouncer;
+mod pooler;
 mod postgres;
 mod proxy;
 mod sandbox;
@@ -17,6 +18,6 @@ mod sandbox;
 pub use binaries::binaries;
 pub use certificates::{Authority, Identity};
 pub use error::Error;
-pub use pgbouncer::PgBouncer;
+pub use pooler::{PgBouncer, Pooler};
 pub use postgres::{Postgres, PostgresBuilder};
 pub use proxy::{Cut, Proxy, Stall};

@@ -27,6 +27,7 @@ host all all ::1/128 scram-sha-256
 pub struct PostgresBuilder {
     settings: Vec<(String, String)>,
     hba: String,
+    binaries: Option<PathBuf>,
     files: Vec<(&'static str, String)>,
 }
 
@@ -40,6 +41,12 @@ impl PostgresBuilder {
     /// Adds a `pg_hba.conf` line ahead of the defaults, which are SCRAM over TCP and trust on the Unix socket.
     pub fn hba(mut self, line: &str) -> Self {
         self.hba = format!("{}{line}\n", self.hba);
+        self
+    }
+
+    /// Runs the programs in this folder, for a test of one version, in place of those that [`binaries`] finds.
+    pub fn binaries(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.binaries = Some(folder.into());
         self
     }
 
@@ -61,7 +68,7 @@ impl PostgresBuilder {
         // The standard hasher is keyed by the operating system, so another local user cannot guess this.
         let secret = RandomState::new();
         let password = format!("{:016x}{:016x}", secret.hash_one(0), secret.hash_one(1));
-        let mut postgres = Postgres::without_data(password)?;
+        let mut postgres = Postgres::without_data(self.binaries.map_or_else(binaries, Ok)?, password)?;
         let password_file = postgres.sandbox.write("password", &postgres.password)?;
         let mut initdb = postgres.command("initdb");
         initdb.args(["-D", "data", "-U", "postgres", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync"]);
@@ -176,7 +183,7 @@ impl Postgres {
 
     /// Starts a hot standby that streams from this server and has the same settings and password.
     pub fn standby(&self) -> Result<Postgres, Error> {
-        let mut standby = Postgres::without_data(self.password.clone())?;
+        let mut standby = Postgres::without_data(self.binaries.clone(), self.password.clone())?;
         let mut backup = self.client("pg_basebackup");
         backup.args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "-D"]);
         output_of(backup.arg(standby.sandbox.folder().join("data")))?;
@@ -192,8 +199,7 @@ impl Postgres {
         }
     }
 
-    fn without_data(password: String) -> Result<Postgres, Error> {
-        let binaries = binaries()?;
+    fn without_data(binaries: PathBuf, password: String) -> Result<Postgres, Error> {
         let banner = output_of(Command::new(binaries.join("postgres")).arg("--version"))?;
         let version = banner.split_whitespace().nth(2).unwrap_or(&banner).to_owned();
         Ok(Postgres { sandbox: Sandbox::new(PID_FILE, "QUIT")?, binaries, address: free_address()?, password, version })

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
 
+use super::disguise;
 use super::lane::Lane;
-use super::rules::{Controls, Cut, IdleFate, Rules, Shared, Stall};
+use super::rules::{Controls, Cut, End, IdleFate, Rules, Shared, Stall};
 
 /// A CancelRequest's length and code.
 const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 0x04, 0xd2, 0x16, 0x2e];
@@ -50,6 +51,8 @@ pub(super) struct Flow {
     /// The end of what the client last sent, in case a tripwire's bytes span two reads.
     recent: Vec<u8>,
     cut_at_next_reply: bool,
+    client_spoke_last: bool,
+    must_invent_pid: bool,
     /// Last, so that the sockets are closed by the time that the flow is seen to be gone.
     registration: Registration,
 }
@@ -59,9 +62,10 @@ impl Flow {
         let client = Arc::new(client);
         let mut state = shared.lock();
         state.opened += 1;
-        let (id, stall, connect_delay) = (state.opened, state.stall.take(), state.rules.connect_delay);
+        let (id, stall) = (state.opened, state.stall.take());
+        let Rules { connect_delay, invent_pids, .. } = state.rules;
         let frozen = stall == Some(Stall::AfterAccept);
-        state.flows.insert(id, Controls { client: client.clone(), frozen, cut: false, client_left: false });
+        state.flows.insert(id, Controls { client: client.clone(), frozen, end: None, client_left: false });
         drop(state);
         let registration = Registration { id, shared };
 
@@ -81,6 +85,8 @@ impl Flow {
             stall,
             recent: Vec::new(),
             cut_at_next_reply: false,
+            client_spoke_last: false,
+            must_invent_pid: invent_pids,
             registration,
         })
     }
@@ -106,10 +112,12 @@ impl Flow {
             if from_server && let Some(bytes) = receive(&self.server, &mut buffer) {
                 self.on_reply(bytes)?;
             }
-            let (cut, trickle);
-            (cut, frozen, trickle) = self.registration.controls(|flow, rules| (flow.cut, flow.frozen, rules.trickle));
-            if cut {
-                return Err(ErrorKind::ConnectionReset.into());
+            let (end, trickle);
+            (end, frozen, trickle) = self.registration.controls(|flow, rules| (flow.end, flow.frozen, rules.trickle));
+            match end {
+                Some(End::Reset) => return Err(ErrorKind::ConnectionReset.into()),
+                Some(End::Goodbye) => self.replies.close_with(&disguise::goodbye()),
+                None => {}
             }
             if !frozen {
                 // Replies first: a dying server's last words must not be lost to a failed write towards it.
@@ -147,7 +155,7 @@ impl Flow {
         Ok(slots.map(|slot| slot.is_some_and(|slot| !(watched[slot].revents() - PollFlags::OUT).is_empty())))
     }
 
-    fn on_request(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn on_request(&mut self, bytes: &mut [u8]) -> io::Result<()> {
         let now = Instant::now();
         let rules = self.note_traffic(now)?;
         let mut due = now.max(self.connected_at) + rules.latency;
@@ -156,6 +164,9 @@ impl Flow {
         } else if bytes.starts_with(&CANCEL_REQUEST) {
             self.registration.shared.lock().cancels += 1;
             due += rules.cancel_delay;
+            if rules.invent_pids {
+                disguise::restore_pid(bytes);
+            }
         } else if self.stall.take_if(|point| *point == Stall::InTls).is_some() {
             return self.stall_after(b"S");
         }
@@ -164,11 +175,12 @@ impl Flow {
             Some(Cut::AfterServer) => self.cut_at_next_reply = true,
             None => {}
         }
+        self.client_spoke_last |= !bytes.is_empty();
         self.requests.push(bytes, due);
         Ok(())
     }
 
-    fn on_reply(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn on_reply(&mut self, bytes: &mut [u8]) -> io::Result<()> {
         let now = Instant::now();
         self.note_traffic(now)?;
         if self.cut_at_next_reply && self.requests.next_due().is_none() {
@@ -176,6 +188,12 @@ impl Flow {
         }
         if self.stall.take_if(|point| *point == Stall::InAuthentication && bytes.starts_with(b"R")).is_some() {
             return self.stall_after(bytes);
+        }
+        if self.must_invent_pid && disguise::invent_pid(bytes) {
+            self.must_invent_pid = false;
+        }
+        if !bytes.is_empty() && std::mem::take(&mut self.client_spoke_last) {
+            self.registration.shared.lock().round_trips += 1;
         }
         self.replies.push(bytes, now);
         Ok(())
@@ -212,9 +230,9 @@ impl Flow {
 }
 
 /// What the socket has to give. A broken socket reads as closed, which is to say empty.
-fn receive<'a>(mut socket: &TcpStream, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+fn receive<'a>(mut socket: &TcpStream, buffer: &'a mut [u8]) -> Option<&'a mut [u8]> {
     match socket.read(buffer) {
         Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => None,
-        result => Some(&buffer[..result.unwrap_or(0)]),
+        result => Some(&mut buffer[..result.unwrap_or(0)]),
     }
 }

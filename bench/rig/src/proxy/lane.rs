@@ -26,6 +26,14 @@ impl Lane {
         self.chunks.push_back((due, bytes.to_vec().into()));
     }
 
+    /// Ends the lane with these bytes in place of whatever the sender has yet to send, unless it has ended.
+    pub(super) fn close_with(&mut self, last_words: &[u8]) {
+        if !self.sender_closed {
+            self.push(last_words, Instant::now());
+            self.push(&[], Instant::now());
+        }
+    }
+
     pub(super) fn has_room(&self) -> bool {
         !self.sender_closed && self.in_transit < WINDOW
     }

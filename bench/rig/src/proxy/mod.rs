@@ -3,6 +3,7 @@
 //! A *flow* is one client connection and the server connection made for it. Each flow has a thread of its own,
 //! so the proxy keeps time to a fraction of a millisecond and runs on while its owner's runtime is busy or blocked.
 
+mod disguise;
 mod flow;
 mod lane;
 mod rules;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use flow::Flow;
 pub use rules::{Cut, Stall};
-use rules::{IdleFate, Shared};
+use rules::{End, IdleFate, Shared};
 
 /// A proxy on a free loopback port. It is faithful until told otherwise, and dropping it cuts every flow.
 #[derive(Debug)]
@@ -68,7 +69,18 @@ impl Proxy {
 
     /// Resets both ends of the flows that exist now, and returns once that is done.
     pub fn cut(&self) {
-        self.shared.cut_all();
+        self.shared.end_all(End::Reset);
+    }
+
+    /// Gives each new flow in the clear an invented process id, as a pooler does. Cancel requests still work.
+    pub fn pose_as_pooler(&self) {
+        self.shared.lock().rules.invent_pids = true;
+    }
+
+    /// Acts as a pooler that shuts down without waiting. Each client, busy or not, is sent FATAL 57P01 in the clear
+    /// and a close, while its backend goes on with what it was sent, and commits. New flows work.
+    pub fn drain(&self) {
+        self.shared.end_all(End::Goodbye);
     }
 
     /// Cuts the next flow whose client sends `bytes` in the clear, once.
@@ -110,6 +122,12 @@ impl Proxy {
     /// How many cancel requests have been sent in the clear.
     pub fn cancels(&self) -> usize {
         self.shared.lock().cancels
+    }
+
+    /// How many times, over all flows, the server has spoken after the client. Each is counted before the client
+    /// can hear the reply.
+    pub fn round_trips(&self) -> usize {
+        self.shared.lock().round_trips
     }
 
     /// How many flows exist whose client has not closed its socket.

@@ -39,6 +39,14 @@ pub(super) struct Rules {
     pub(super) cancel_delay: Duration,
     pub(super) latency: Duration,
     pub(super) trickle: bool,
+    pub(super) invent_pids: bool,
+}
+
+/// How the owner ends a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Reset,
+    Goodbye,
 }
 
 /// The part of a flow that the owner can see and change.
@@ -46,7 +54,7 @@ pub(super) struct Rules {
 pub(super) struct Controls {
     pub(super) client: Arc<TcpStream>,
     pub(super) frozen: bool,
-    pub(super) cut: bool,
+    pub(super) end: Option<End>,
     pub(super) client_left: bool,
 }
 
@@ -59,6 +67,7 @@ pub(super) struct State {
     pub(super) flows: HashMap<usize, Controls>,
     pub(super) opened: usize,
     pub(super) cancels: usize,
+    pub(super) round_trips: usize,
     pub(super) closed: bool,
 }
 
@@ -73,14 +82,15 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn cut_all(&self) {
+    pub(super) fn end_all(&self, end: End) {
         let mut state = self.lock();
         for flow in state.flows.values_mut() {
-            flow.cut = true;
+            flow.end = Some(end);
+            flow.frozen &= end == End::Reset;
             // This wakes the flow's thread and sends nothing.
             let _ = flow.client.shutdown(Shutdown::Read);
         }
-        drop(self.flow_ended.wait_while(state, |state| state.flows.values().any(|flow| flow.cut)));
+        drop(self.flow_ended.wait_while(state, |state| state.flows.values().any(|flow| flow.end.is_some())));
     }
 
     pub(super) fn remove(&self, id: usize) {

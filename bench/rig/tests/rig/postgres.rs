@@ -5,13 +5,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use pgweir_rig::{Postgres, binaries};
+use pgweir_rig::Postgres;
 
-use crate::eventually;
+use crate::{eventually, psql};
 
 fn logs_in(url: &str) -> bool {
-    let mut psql = Command::new(binaries().unwrap().join("psql"));
-    psql.args(["-Xw", url, "-c", "select 1"]).output().unwrap().status.success()
+    psql(url, "select 1").output().unwrap().status.success()
 }
 
 #[test]

@@ -2,12 +2,13 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pgweir_rig::{Cut, Proxy, Stall};
+use pgweir_rig::{Cut, Postgres, Proxy, Stall};
 
-use crate::eventually;
+use crate::{eventually, psql};
 
 const MOMENT: Duration = Duration::from_millis(50);
 
@@ -171,4 +172,54 @@ async fn each_delay_holds_bytes_back_for_at_least_its_time() {
 
     link.proxy.set_latency(MOMENT);
     assert!(pass(&client, &server, b"far") >= MOMENT);
+}
+
+#[tokio::test]
+async fn a_round_trip_is_counted_each_time_that_the_server_speaks_after_the_client() {
+    let link = Link::new().await;
+    let (client, server) = link.flow();
+    pass(&server, &client, b"unasked");
+    for turn in 0..3 {
+        pass(&client, &server, b"one request");
+        pass(&client, &server, b"in two writes");
+        assert_eq!(link.proxy.round_trips(), turn);
+        pass(&server, &client, b"one reply");
+        pass(&server, &client, b"in two writes");
+        assert_eq!(link.proxy.round_trips(), turn + 1);
+    }
+}
+
+#[tokio::test]
+async fn posing_as_a_pooler_changes_the_process_id_and_changes_it_back_for_a_cancel() {
+    const GREETING: &[u8] = b"K\0\0\0\x0c\0\0\0\x07key.";
+    let link = Link::new().await;
+    link.proxy.pose_as_pooler();
+    let (client, mut server) = link.flow();
+    server.write_all(GREETING).unwrap();
+    let heard = hear(&client, GREETING.len(), Duration::from_secs(20)).unwrap();
+    assert_ne!(heard[5..9], GREETING[5..9]);
+    // The same bytes in a later reply are somebody's data.
+    pass(&server, &client, GREETING);
+
+    let (mut client, server) = link.flow();
+    client.write_all(&[b"\0\0\0\x10\x04\xd2\x16\x2e", &heard[5..]].concat()).unwrap();
+    assert_eq!(hear(&server, 16, Duration::from_secs(20)).unwrap()[8..], GREETING[5..]);
+}
+
+#[tokio::test]
+async fn a_drain_tells_a_busy_client_of_a_shutdown_while_its_backend_commits() {
+    let postgres = Postgres::start().unwrap();
+    postgres.psql("create table gate (); create table written (n int)").unwrap();
+    let proxy = Proxy::start(postgres.address()).await.unwrap();
+    let write = "do 'begin while not exists (table gate) loop perform pg_sleep(0.01); end loop; insert into written values (1); end'";
+    let mut psql = psql(&postgres.url_via(proxy.address()), write);
+    let psql = psql.stderr(Stdio::piped()).spawn().unwrap();
+    let sleepers = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'";
+    eventually("the statement runs", || postgres.psql(sleepers).unwrap() == "1");
+
+    proxy.drain();
+    let said = String::from_utf8(psql.wait_with_output().unwrap().stderr).unwrap();
+    assert!(said.contains("FATAL:  terminating connection due to administrator command"), "{said}");
+    postgres.psql("insert into gate default values").unwrap();
+    eventually("the write is committed", || postgres.psql("table written").unwrap() == "1");
 }
