@@ -151,5 +151,6 @@ async fn measure(measurement: Measurement, out: &Path) -> Result<ExitCode> {
     say(report.to_terminal());
     report.write_to(out).with_context(unwritable)?;
     say(format!("Report: {}", out.join("report.html").display()));
+    report.closing_words().into_iter().for_each(say);
     Ok(if report.verdict() == Verdict::Fail { ExitCode::from(CHECK_FAILED) } else { ExitCode::SUCCESS })
 }

@@ -14,7 +14,12 @@ fn briefly(only: &str) -> Options {
 async fn each_workload_gives_a_ratio_within_its_range() {
     let names =
         "cycle-1,handoff,point-str,point-clean,rows-1000,txn,batched,batched-best,wide-rows,copy-in,connect-tls";
-    let summary = run(briefly(names)).await.unwrap().to_json();
+    let report = run(briefly(names)).await.unwrap();
+    assert!(report.closing_words().unwrap().contains("of 11 workloads"));
+    let page = report.to_html();
+    let chart = &page[..page.find("</svg>").unwrap()];
+    assert!(names.split(',').all(|name| chart.contains(&format!("{name}, against"))));
+    let summary = report.to_json();
     let workloads = summary["workloads"].as_array().unwrap();
     assert_eq!(
         workloads.iter().map(|workload| workload["name"].as_str().unwrap()).collect::<Vec<_>>().join(","),

@@ -4,6 +4,7 @@ mod field;
 mod pooled;
 mod race;
 mod storm;
+mod summary;
 mod wide;
 mod workloads;
 
@@ -77,10 +78,11 @@ pub async fn run(options: Options) -> Result<Report> {
     }
 
     let mut report = Report::new("pgweir against other pools");
-    report.text(format!(
+    summary::lead(&mut report, races.iter().map(|(_, _, outcome)| outcome).collect())?;
+    report.heading("The workloads").text(format!(
         "PostgreSQL {} on loopback, pools of {POOL_SIZE}, {rounds} interleaved rounds of {} after a warm-up. Every \
          result is decoded and checked. A ratio is pgweir's throughput over the peer's in the same round: the median, \
-         then the range.",
+         then the range. The peer is the client that the workload is judged against.",
         field.server.version(),
         time(options.turn),
     ));

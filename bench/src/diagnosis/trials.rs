@@ -13,7 +13,7 @@ use crate::database::{Database, DatabaseOptions};
 use crate::harness::flags::count;
 use crate::progress::Progress;
 use crate::report::units::percent;
-use crate::report::{Report, Table};
+use crate::report::{Report, Table, Verdict};
 
 /// The pool is asked once, at a seeded moment in this stretch after the onset.
 const ASKED_WITHIN: Duration = Duration::from_millis(1_500);
@@ -97,21 +97,29 @@ impl Trials {
 
 fn report(causes: &[Cause], trials: &[Trial]) -> Result<Report> {
     let mut report = Report::new("The diagnosis, scored");
-    report.text(format!(
-        "Each of {} trials starts a server with a pool of 2 to {LARGEST_POOL}, one fault or none, and honest traffic \
-         on every route. Sizes, rates and timeouts are drawn from its seed. The pool is asked once, at a moment that \
-         is drawn as well, and is told nothing.",
-        trials.len(),
-    ));
     let mut score = Table::new(["Cause", "Right", "Unknown", "Wrong"]);
     for cause in causes.iter().map(Cause::to_string) {
         let count =
             |counts: fn(&Trial) -> bool| trials.iter().filter(|trial| trial.cause == cause && counts(trial)).count();
         let (right, wrong) = (count(Trial::is_right), count(Trial::is_wrong));
         let figures = [right, count(|_| true) - right - wrong, wrong].map(|figure| figure.to_string());
+        let is_all_right = right == count(|_| true);
         score.row([cause].into_iter().chain(figures));
+        if wrong > 0 {
+            score.mark(3, Verdict::Fail);
+        } else if is_all_right {
+            score.mark(1, Verdict::Pass);
+        } else {
+            score.mark(2, Verdict::Inconclusive);
+        }
     }
     report.table(score);
+    report.text(format!(
+        "Each of {} trials starts a server with a pool of 2 to {LARGEST_POOL}, one fault or none, and honest traffic \
+         on every route. Sizes, rates and timeouts are drawn from its seed. The pool is asked once, at a moment that \
+         is drawn as well, and is told nothing. Unknown means that it declined to name a cause.",
+        trials.len(),
+    ));
     if trials.iter().any(|trial| !trial.is_right()) {
         let mut misses = Table::new(["Cause", "What happened", "What the pool said"]);
         for trial in trials.iter().filter(|trial| !trial.is_right()) {
@@ -122,6 +130,15 @@ fn report(causes: &[Cause], trials: &[Trial]) -> Result<Report> {
     let [right, wrong] =
         [Trial::is_right, Trial::is_wrong].map(|counts| trials.iter().filter(|trial| counts(trial)).count());
     let share = right as f64 / trials.len() as f64;
+    report.finding(
+        format!(
+            "pool.diagnose() was right in {right} of {} trials, wrong in {wrong}, and named no cause in {}.",
+            trials.len(),
+            trials.len() - right - wrong,
+        ),
+        "The gauges look alike under most faults, so it tells them apart by what the holders are doing and whether \
+         their leases come back.",
+    );
     report.check(
         "At least 95% are right",
         share >= REQUIRED_SHARE,

@@ -9,6 +9,7 @@ mod growth;
 mod network;
 #[cfg(feature = "peers")]
 mod peers;
+mod report;
 mod scene;
 mod shortage;
 mod subject;
@@ -20,7 +21,7 @@ use anyhow::Result;
 use futures_util::future::{LocalBoxFuture, try_join_all};
 
 use crate::progress::Progress;
-use crate::report::{Report, Table};
+use crate::report::Report;
 use scene::{POOL_SIZE, Scene};
 pub use subject::{Contender, PGWEIR, Subject};
 pub use trial::{Arena, Outcome};
@@ -132,46 +133,5 @@ pub async fn run(options: Options) -> Result<Report> {
     }
     progress.finish(format_args!("{} trials", cells.len()));
     cells.sort_by_key(|cell| cell.id);
-    Ok(report(&faults, &contenders, &cells, arena.version()))
-}
-
-fn report(faults: &[&Fault], contenders: &[Contender], cells: &[Cell], version: &str) -> Report {
-    let verdict = |cell: &Cell| if cell.pass { "pass" } else { "FAIL" };
-    let rows = || faults.iter().zip(cells.chunks(contenders.len()));
-    let mut report = Report::new("Faults: what the next user saw");
-    report.summary("faults", cells).summary("postgres", version);
-
-    let mut set_ups = Table::new(["pool", "settings"]);
-    for contender in contenders {
-        set_ups.row([contender.name, contender.settings]);
-    }
-    report.text(format!("Pools of {POOL_SIZE}, on PostgreSQL {version}.")).table(set_ups);
-    if contenders.len() == 1 {
-        report.text("Build with `--features peers`, as `make faults` does, to try the other pools too.");
-    }
-
-    for (fault, cells) in rows() {
-        let mut seen = Table::new(["pool", "result", "observed"]);
-        for cell in cells {
-            seen.row([cell.pool, verdict(cell), &cell.observed]);
-        }
-        report.heading(format!("{}. {}", fault.id, fault.name));
-        report.text(format!("To pass: {}.", fault.right_result)).table(seen);
-    }
-
-    let mut matrix = Table::new(["fault"].into_iter().chain(contenders.iter().map(|contender| contender.name)));
-    for (fault, cells) in rows() {
-        let title = format!("{}. {}", fault.id, fault.name);
-        matrix.row([title].into_iter().chain(cells.iter().map(|cell| verdict(cell).to_owned())));
-    }
-    let passed = |pool: &str| cells.iter().filter(|cell| cell.pool == pool && cell.pass).count();
-    let score = |pool: &str| format!("{} of {}", passed(pool), faults.len());
-    matrix.row(["Passed".to_owned()].into_iter().chain(contenders.iter().map(|contender| score(contender.name))));
-    report.heading("The matrix").table(matrix);
-    report.check(
-        "pgweir survives every fault on its defaults",
-        passed(PGWEIR.name) == faults.len(),
-        score(PGWEIR.name),
-    );
-    report
+    Ok(report::of(&faults, &contenders, &cells, arena.version()))
 }

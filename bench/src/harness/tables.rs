@@ -37,6 +37,21 @@ pub fn four_gauges(gauges: &Gauges) -> String {
     format!("{} / {} / {} / {}", gauges.active, gauges.idle, gauges.total, gauges.waiting)
 }
 
+/// What each run's name stands for.
+pub fn run_names(runs: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Table {
+    let mut table = Table::new(["Run", "Set-up"]);
+    for (name, set_up) in runs {
+        table.row([name.to_string(), set_up.to_string()]);
+    }
+    table
+}
+
+/// Explains the rows of [`headline`], and belongs under it.
+pub const HEADLINE_TERMS: &str = "Active connections are leased, idle ones are open and free, and total counts all that \
+    are open. Waiting counts the requests in the pool's queue. The peak is the moment when most requests were holding \
+    or waiting. Acquire time is the wait for a connection, hold time is how long it is then kept, and request time is \
+    what the client saw. p50 is the median, and p99 is the time that 99 in 100 stayed within.";
+
 /// The before and after table. A scenario may add rows of its own.
 pub fn headline<'runs>(runs: impl IntoIterator<Item = &'runs Run>) -> SideBySide<'runs> {
     SideBySide::new("", runs)
@@ -44,7 +59,7 @@ pub fn headline<'runs>(runs: impl IntoIterator<Item = &'runs Run>) -> SideBySide
         .row("idle, at the peak", |run| run.peak().idle)
         .row("total, at the peak", |run| run.peak().total)
         .row("waiting, at the peak", |run| run.peak().waiting)
-        .row("the four, after the load", |run| four_gauges(run.settled()))
+        .row("active / idle / total / waiting, after the load", |run| four_gauges(run.settled()))
         .row("acquire p99", |run| time(run.acquire_p99()))
         .row("request p99", |run| time(run.p99(|_| true)))
         .row("ok a second, under load", |run| number(run.ok_per_second(|_| true)))
@@ -53,7 +68,7 @@ pub fn headline<'runs>(runs: impl IntoIterator<Item = &'runs Run>) -> SideBySide
 
 /// Latency by outcome. Quick rejections pull an overall percentile down, and this shows by how much.
 pub fn outcomes(runs: &[Run]) -> Table {
-    let mut table = Table::new(["Run", "Outcome", "Requests", "p50", "p99", "Generator's lag p99"]);
+    let mut table = Table::new(["Run", "Outcome", "Requests", "p50", "p99", "Sent late by, p99"]);
     for (run, outcome) in runs.iter().flat_map(|run| Outcome::ALL.map(|outcome| (run, outcome))) {
         let latency = |share| time(quantile(run.with(outcome).map(|request| request.latency), share));
         let (count, lag) = (run.count(outcome), time(quantile(run.with(outcome).map(|request| request.lag), 0.99)));

@@ -4,6 +4,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{Block, Report, Table, machine};
 
+const MOST_COLUMNS_ON_A_PHONE: usize = 6;
+
 impl Report {
     /// The contents of `report.html`.
     pub fn to_html(&self) -> String {
@@ -13,14 +15,16 @@ impl Report {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
+                    link rel="icon" href="data:,";
                     title { (self.title) }
                     style { (PreEscaped(pgweir_chart::STYLESHEET)) }
                 }
                 body {
-                    h1 { (self.title) }
-                    @if let Some(tally) = self.tally() {
-                        p { span class={ "badge " (self.verdict()) } { (tally) } }
+                    header {
+                        h1 { (self.title) }
+                        @if let Some(tally) = self.tally() { span class={ "badge " (self.verdict()) } { (tally) } }
                     }
+                    @if let Some(finding) = self.two_sentences() { p.finding { (finding) } }
                     @for block in &self.blocks { (render(block)) }
                     footer { "Measured on: " (machine()) "." }
                 }
@@ -38,7 +42,10 @@ fn render(block: &Block) -> Markup {
             Block::Text(text) => p { (text) },
             Block::Code(text) => pre { (text) },
             Block::Table(table) => (render_table(table)),
-            Block::Chart { caption, svg, .. } => figure { (PreEscaped(svg)) figcaption { (caption) } },
+            Block::Chart { title, caption, html, .. } => figure {
+                figcaption { b { (title) "." } " " (caption) }
+                (PreEscaped(html))
+            },
             Block::Checks(checks) => ul.checks {
                 @for check in checks {
                     li {
@@ -52,17 +59,23 @@ fn render(block: &Block) -> Markup {
 }
 
 fn render_table(table: &Table) -> Markup {
-    let figures = |column| table.holds_figures(column);
+    let columns = 0..table.header.len();
+    let figures = Vec::from_iter(columns.clone().map(|column| table.holds_figures(column)));
+    let prose = Vec::from_iter(columns.map(|column| table.holds_prose(column)));
+    let fits_a_phone = table.header.len() <= MOST_COLUMNS_ON_A_PHONE && !prose.iter().skip(1).any(|prose| *prose);
     html! {
-        div.scrolls { table {
-            thead {
-                tr { @for (column, text) in table.header.iter().enumerate() { th.figure[figures(column)] { (text) } } }
-            }
+        table.records[!fits_a_phone] {
+            thead { tr { @for (title, figure) in table.header.iter().zip(&figures) { th.figure[*figure] { (title) } } } }
             tbody {
-                @for row in &table.rows {
-                    tr { @for (column, cell) in row.iter().enumerate() { td.figure[figures(column)] { (cell) } } }
+                @for (row, cells) in table.rows.iter().enumerate() {
+                    tr {
+                        @for (column, (cell, title)) in cells.iter().zip(&table.header).enumerate() {
+                            @let mark = table.marks.get(&(row, column)).map(ToString::to_string).unwrap_or_default();
+                            td.figure[figures[column]].prose[prose[column]].(mark) data-title=(title) { (cell) }
+                        }
+                    }
                 }
             }
-        } }
+        }
     }
 }

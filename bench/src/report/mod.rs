@@ -1,4 +1,7 @@
 //! What a command found, written once and rendered for the terminal, Markdown, HTML and JSON.
+//!
+//! A report opens with its [finding](Report::finding), and its blocks follow in the order in which they were added.
+//! Add the chart or table that shows the finding first, and the set-up after it.
 
 mod html;
 mod machine;
@@ -9,6 +12,7 @@ pub mod units;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
+use pgweir_chart::Figure;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -58,14 +62,22 @@ enum Block {
     Text(String),
     Code(String),
     Table(Table),
-    Chart { file: PathBuf, caption: String, svg: String },
+    Chart { file: PathBuf, title: String, caption: String, html: String },
     Checks(Vec<Check>),
+}
+
+/// Two sentences: what was measured, and why it came out so.
+#[derive(Clone, Debug)]
+struct Finding {
+    result: String,
+    cause: String,
 }
 
 /// A document with its checks and data files. Every string in it is plain text, never markup.
 #[derive(Clone, Debug)]
 pub struct Report {
     title: String,
+    finding: Option<Finding>,
     blocks: Vec<Block>,
     summary: Map<String, Value>,
     files: Vec<(PathBuf, Vec<u8>)>,
@@ -74,7 +86,16 @@ pub struct Report {
 impl Report {
     /// An empty report.
     pub fn new(title: impl Into<String>) -> Self {
-        Self { title: title.into(), blocks: Vec::new(), summary: Map::new(), files: Vec::new() }
+        Self { title: title.into(), finding: None, blocks: Vec::new(), summary: Map::new(), files: Vec::new() }
+    }
+
+    /// Sets the two sentences that stand under the title and end the terminal's output.
+    ///
+    /// `result` gives measured figures, so it is true of any run. `cause` explains them, and is shown only if every
+    /// check passes. Otherwise the second sentence names the check that did not.
+    pub fn finding(&mut self, result: impl Into<String>, cause: impl Into<String>) -> &mut Self {
+        self.finding = Some(Finding { result: result.into(), cause: cause.into() });
+        self
     }
 
     /// Starts a section.
@@ -98,9 +119,10 @@ impl Report {
     }
 
     /// Adds a chart, which is also saved as `NAME.svg`. The terminal leaves it out.
-    pub fn chart(&mut self, name: &str, caption: impl Into<String>, svg: String) -> &mut Self {
-        let file = PathBuf::from(format!("{name}.svg"));
-        self.file(&file, svg.clone()).push(Block::Chart { file, caption: caption.into(), svg })
+    pub fn chart(&mut self, name: &str, caption: &str, figure: &Figure) -> Result<&mut Self, pgweir_chart::Error> {
+        let (file, title) = (PathBuf::from(format!("{name}.svg")), figure.title().to_owned());
+        self.file(&file, figure.to_svg()?);
+        Ok(self.push(Block::Chart { file, title, caption: caption.to_owned(), html: figure.to_html()? }))
     }
 
     /// Adds a check, given as a `bool` or a [`Verdict`]. One that fails makes the exit status 1.
@@ -145,10 +167,13 @@ impl Report {
     pub fn section(&mut self, key: &str, part: Report) -> &mut Self {
         let folder = Path::new(key);
         self.summary(key, part.to_json()).heading(&part.title);
+        self.blocks.extend(part.two_sentences().map(Block::Text));
         self.files.extend(part.all_files().into_iter().map(|(name, contents)| (folder.join(name), contents)));
         self.blocks.extend(part.blocks.into_iter().map(|block| match block {
             Block::Heading { depth, text } => Block::Heading { depth: depth + 1, text },
-            Block::Chart { file, caption, svg } => Block::Chart { file: folder.join(file), caption, svg },
+            Block::Chart { file, title, caption, html } => {
+                Block::Chart { file: folder.join(file), title, caption, html }
+            }
             other => other,
         }));
         self
@@ -190,6 +215,18 @@ impl Report {
         let json = format!("{:#}\n", self.to_json());
         let own = [("report.html", self.to_html()), ("report.md", self.to_markdown()), ("summary.json", json)];
         own.into_iter().map(|(name, text)| (name.into(), text.into())).chain(self.files.iter().cloned()).collect()
+    }
+
+    fn two_sentences(&self) -> Option<String> {
+        let (Finding { result, cause }, verdict) = (self.finding.as_ref()?, self.verdict());
+        let worst: Vec<_> = self.checks().filter(|check| !check.pass && check.verdict == verdict).collect();
+        let Some(Check { name, observed, .. }) = worst.first() else { return Some(format!("{result} {cause}")) };
+        let outcome = if verdict == Verdict::Fail { "failed" } else { "came out inconclusive" };
+        let which = match worst.len() {
+            1 => format!("One check {outcome}:"),
+            count => format!("{count} checks {outcome}, starting with"),
+        };
+        Some(format!("{result} {which} \"{name}\" ({observed})."))
     }
 
     /// "pass (7 of 7 checks passed)", or nothing for a report that claims nothing.

@@ -10,7 +10,7 @@ pub(super) fn terminal_width() -> u16 {
 }
 
 impl Report {
-    /// The report without its charts.
+    /// The report without its charts. Its finding is left to [`closing_words`](Self::closing_words).
     pub fn to_terminal(&self) -> String {
         let underlined = |text: &str, line: &str| format!("{text}\n{}", line.repeat(text.chars().count()));
         let check = |check: &Check| wrap(&format!("[{}] {}: {}", check.verdict, check.name, check.observed), "       ");
@@ -25,6 +25,11 @@ impl Report {
         let title = format!("\n{}", underlined(&self.title, "═"));
         let verdict = self.tally().map(|tally| format!("Verdict: {tally}"));
         [title].into_iter().chain(blocks).chain(verdict).collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// The finding, for the terminal. It is printed last, since that is what stays on the screen.
+    pub fn closing_words(&self) -> Option<String> {
+        self.two_sentences().map(|finding| format!("\n{}", wrap(&finding, "")))
     }
 
     /// The contents of `report.md`.
@@ -43,7 +48,8 @@ impl Report {
         let title = format!("# {}", escape_markdown(&self.title));
         let verdict = self.tally().map(|tally| format!("Verdict: **{tally}**"));
         let footer = format!("Measured on: {}.\n", escape_markdown(&machine()));
-        [title].into_iter().chain(verdict).chain(blocks).chain([footer]).collect::<Vec<_>>().join("\n\n")
+        let finding = self.two_sentences().map(|finding| escape_markdown(&finding));
+        [title].into_iter().chain(finding).chain(blocks).chain(verdict).chain([footer]).collect::<Vec<_>>().join("\n\n")
     }
 }
 

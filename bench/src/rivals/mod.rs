@@ -59,10 +59,12 @@ pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> R
     report.text(
         "Each pool gets the same schedule, size, acquire timeout and worker limit, and caches its statements. deadpool \
          has no cap on waiters, so pgweir's is off too. deadpool's gauges are read from its status(), with active as \
-         size minus available. Acquire time is measured around the call, for both.",
+         size minus available. Acquire time is measured around the call, for both. Before and after mean without the fix \
+         and with it, as in `make starve` and `make leak`.",
     );
     let table = tables::headline(&starved).row("/ping p99", |run| time(ping_p99(run)));
     report.heading("Starvation: a long acquire timeout, then a short one").table(table.done());
+    report.text(tables::HEADLINE_TERMS);
     report.heading("A leak, then its fix").table(tables::headline(&leaked).done());
     let last_error = |run: &Run| Some(format!("{}: {}", run.name, run.with(Outcome::Rejected).last()?.error.as_ref()?));
     report.text("What each tells the last caller whom it turns away:");

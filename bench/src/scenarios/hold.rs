@@ -65,10 +65,16 @@ impl Scenario for Hold {
 
         let [success_before, success_after] = [&before, &after].map(|run| percent(run.success()));
         let [hold_before, hold_after] = [&before, &after].map(|run| time(run.hold_p50()));
-        let effect = format!(
-            "success went from {success_before} to {success_after}, as the hold fell from {hold_before} to {hold_after}"
+        let result = format!(
+            "{success_before} of requests succeeded before the fix and {success_after} after it, on the same pool of \
+             {pool}."
         );
-        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever: "a shorter hold", effect })
+        let cause = format!(
+            "The handler kept its connection while it called another service, and releasing it first cut each hold \
+             from {hold_before} to {hold_after}."
+        );
+        let lever = "a shorter hold";
+        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever, result, cause })
     }
 }
 
@@ -77,14 +83,20 @@ impl Hold {
         let Self { pool, rate, rows, decorate, timeout, .. } = *self;
         let (decoration, capacity, predicted) = (self.decoration(), self.capacity(), self.predicted_success());
         let mut report = Report::new("A long hold: the connection waits while the handler works");
-        report.text(format!(
-            "A pool of {pool}, and {rate} requests a second for {}. Each reads {rows} employees, then spends {} on \
-             each in another service: {} in all. Clients give up after {}.",
+        let figure = charts::timeline("A long hold: work and then release, or release and then work", &[before, after]);
+        report.chart("hold", "The same work takes the whole pool before, and hardly one connection after.", &figure)?;
+        report.heading("The runs").text(format!(
+            "A pool of {pool}, and {rate} requests a second for {}. Each reads {rows} employees, then decorates each \
+             with a call of {} to another service: {} in all. Clients give up after {}.",
             time(self.duration),
             time(decorate),
             time(decoration),
             time(timeout),
         ));
+        report.table(tables::run_names([
+            (&before.name, "the handler keeps its lease until it returns"),
+            (&after.name, "it releases the lease as soon as it has the rows"),
+        ]));
         let table = tables::headline([before, after])
             .row("client timeouts", |run| run.count(Outcome::TimedOut))
             .row("succeeded", |run| percent(run.success()))
@@ -96,14 +108,7 @@ impl Hold {
                 format!("{} / {}", run.settled().closed_idle, run.settled().closed_lifetime)
             })
             .row("leak warnings", Run::leak_reports);
-        report.table(table.done());
-        let figure =
-            charts::timeline("A long hold: decorate, then release; or release, then decorate", &[before, after]);
-        report.chart(
-            "hold",
-            "The same work takes the whole pool before, and hardly one connection after.",
-            figure.to_svg()?,
-        );
+        report.table(table.done()).text(tables::HEADLINE_TERMS);
         report.table(tables::predictions([
             [
                 "ok a second, before".into(),

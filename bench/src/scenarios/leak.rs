@@ -105,10 +105,16 @@ impl Scenario for Leak {
         let reclaim = lab.run(lab.plan("reclaim", lab.repaired(&leaky, reclaiming)), &load).await?;
         let after = lab.run(lab.plan("after", lab.repaired(&leaky, scoped)), &load).await?;
 
-        let effect = format!(
-            "rejections went from {} to {}; twice the pool only moved the outage from {} to {}",
-            before.count(Outcome::Rejected),
-            after.count(Outcome::Rejected),
+        let [rejected_before, rejected_bigger, rejected_after] =
+            [&before, &bigger, &after].map(|run| run.count(Outcome::Rejected));
+        let result = format!(
+            "Of {} requests, {rejected_before} were rejected before the fix, {rejected_bigger} with twice the pool, \
+             and {rejected_after} after the fix.",
+            before.requests.len(),
+        );
+        let cause = format!(
+            "Each error kept its connection, so the pool ran dry in {} and twice the pool in {}, until a guard \
+             released it on every path.",
             outage_in_words(&before),
             outage_in_words(&bigger),
         );
@@ -118,7 +124,7 @@ impl Scenario for Leak {
         self.judge(&mut report, &runs);
         self.explain(&mut report, &runs);
         let lever = "release that is tied to a scope";
-        Ok(Findings { report, runs: runs.into(), other_runs: Vec::new(), lever, effect })
+        Ok(Findings { report, runs: runs.into(), other_runs: Vec::new(), lever, result, cause })
     }
 }
 
@@ -127,31 +133,28 @@ impl Leak {
         let Self { pool, rate, fail_every, .. } = *self;
         let [outage_before, outage_restart, outage_bigger] = [before, restart, bigger].map(outage_in_words);
         let mut report = Report::new("A leak: an error path keeps its connection");
-        report.text(format!(
+        let title = "A leak: each error costs a connection, until release is tied to a scope";
+        let caption = "Before, active stays up when the load ends. That is the mark of a leak.";
+        report.chart("leak", caption, &charts::timeline(title, &[before, after]))?;
+        report.heading("The runs").text(format!(
             "A pool of {pool}, and {rate} requests a second to a handler that parks its lease in a registry of open \
-             jobs. One request in {fail_every} has bad input and fails with a 422, in every run. In all but the last, \
-             that error path skips the line that closes the job."
+             jobs. One request in {fail_every} has bad input and fails with a 422, in every run."
         ));
+        report.table(tables::run_names([
+            (&before.name, "the error path skips the line that closes the job".to_owned()),
+            (&restart.name, "the same, and the server is restarted halfway".to_owned()),
+            (&bigger.name, format!("the same, with a pool of {}", 2 * pool)),
+            (&reclaim.name, format!("the same, and the pool takes a lease back after {}", time(self.reclaim_after))),
+            (&after.name, "a guard closes the job on every path".to_owned()),
+        ]));
         let table = tables::headline([before, restart, bigger, reclaim, after])
             .row("outage after", outage_in_words)
             .row("leak warnings", Run::leak_reports)
             .row("leases reclaimed", |run| run.settled().closed_reclaimed);
-        report.table(table.done());
-        let figure = charts::timeline(
-            "A leak: each error costs a connection, until release is tied to a scope",
-            &[before, after],
-        );
-        report.chart(
-            "leak",
-            "Before, active stays up when the load ends. That is the mark of a leak.",
-            figure.to_svg()?,
-        );
+        report.table(table.done()).text(tables::HEADLINE_TERMS);
         let figure = charts::timeline("A leak: three things that do not fix it", &[restart, bigger, reclaim]);
-        report.chart(
-            "leak-stopgaps",
-            "A restart and a bigger pool buy time. Reclaim keeps paying for the leak.",
-            figure.to_svg()?,
-        );
+        let caption = "A restart and a bigger pool buy time. Reclaim keeps paying for the leak.";
+        report.chart("leak-stopgaps", caption, &figure)?;
         let predict = |what: &str, pool, measured: &String| {
             [
                 format!("outage after, {what}"),

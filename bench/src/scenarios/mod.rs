@@ -27,7 +27,7 @@ pub trait Scenario: clap::Args {
 
 /// What a scenario found.
 pub struct Findings {
-    /// Its tables, charts, checks and explanation. What all scenarios report alike is added later.
+    /// Its chart, and then its tables, checks and explanation. What all scenarios report alike is added later.
     pub report: Report,
     /// The runs for `summary.json`.
     pub runs: Vec<Run>,
@@ -35,13 +35,19 @@ pub struct Findings {
     pub other_runs: Vec<Run>,
     /// The lever that cures it.
     pub lever: &'static str,
-    /// What that changed, in figures from these runs.
-    pub effect: String,
+    /// The report's first sentence: what changed, in figures from these runs.
+    pub result: String,
+    /// Its second: why. See [`Report::finding`].
+    pub cause: String,
 }
 
 impl Findings {
     fn into_report(self, lab: &Lab) -> Result<Report> {
-        let Self { mut report, runs, other_runs, .. } = self;
+        let Self { mut report, runs, other_runs, result, cause, .. } = self;
+        report.finding(result, cause);
+        if !lab.fix {
+            report.text("--no-fix withheld the repair, so the repaired runs had the broken set-up too.");
+        }
         if report.verdict() == Verdict::Fail {
             report.text("Some checks failed, so that is what should have happened, and not all of it did.");
         }

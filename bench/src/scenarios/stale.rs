@@ -8,12 +8,11 @@ use pgweir_rig::Proxy;
 use pgweir_server::{Limit, Route, Settings, Validate};
 
 use super::{Findings, Scenario};
-use crate::harness::flags::{count, time as duration};
-
 use crate::harness::charts::{self, Place};
+use crate::harness::flags::{count, time as duration};
 use crate::harness::{Lab, Load, Outcome, Plan, Run, Schedule, tables};
-use crate::report::Report;
 use crate::report::units::time;
+use crate::report::{Report, Table};
 
 /// Long enough for the requests of a burst to overlap, so that each takes a connection of its own.
 const BURST_QUERY_MS: u32 = 100;
@@ -65,14 +64,19 @@ impl Stale {
         Ok(runs)
     }
 
-    fn show(&self, report: &mut Report, runs: &[Run], chart: &str, title: &str) -> Result<()> {
-        let table = tables::headline(runs)
-            .row("the four, late in the spell", |run| tables::four_gauges(&run.just_before(self.idle).gauges))
-            .row("backends alive then", |run| run.just_before(self.idle).backends)
+    fn table(&self, runs: &[Run]) -> Table {
+        tables::headline(runs)
+            .row("active / idle / total / waiting, late in the idle spell", |run| {
+                tables::four_gauges(&run.just_before(self.idle).gauges)
+            })
+            .row("alive on the server then", |run| run.just_before(self.idle).backends)
             .row("failed", failures)
             .row("closed as old", |run| run.settled().closed_lifetime)
-            .row("found dead", |run| run.settled().closed_broken);
-        report.table(table.done());
+            .row("found dead", |run| run.settled().closed_broken)
+            .done()
+    }
+
+    fn figure(title: &str, runs: &[Run]) -> Figure {
         let runs: Vec<_> = runs.iter().collect();
         let believed_and_real = |run: &Run| {
             vec![
@@ -95,12 +99,9 @@ impl Stale {
                 Series::filled_steps("failed", Colour::Red, ended(Outcome::Failed)),
             ]
         };
-        let figure = Figure::new(title)
+        Figure::new(title)
             .row(charts::row(Place::Top, "Connections", &runs, believed_and_real).counts())
-            .row(charts::row(Place::Bottom, "Requests so far", &runs, so_far).counts());
-        let caption = "The idle clock starts a moment after the first burst, when the pool has reset each session.";
-        report.chart(chart, caption, figure.to_svg()?);
-        Ok(())
+            .row(charts::row(Place::Bottom, "Requests so far", &runs, so_far).counts())
     }
 
     fn judge(&self, report: &mut Report, runs: &[Run]) {
@@ -140,12 +141,21 @@ impl Scenario for Stale {
         }
 
         let mut report = Report::new("Stale connections: dropped while they sat idle");
-        report.text(format!(
+        let figure = Self::figure("Stale connections: the server ends idle sessions", &direct);
+        report.chart("stale", "Where blue falls below grey, the pool is counting dead connections.", &figure)?;
+        report.heading("The runs").text(format!(
             "A pool of {pool} serves a burst, has no request for {}, and serves two more. The server's \
-             idle_session_timeout is {limit}. Keepalive is off in every run, or it would hide the other two levers.",
+             idle_session_timeout is {limit}, counted from when the pool resets each session, a moment after the burst. \
+             Keepalive is off in every run, or it would hide the other two levers.",
             time(self.idle),
         ));
-        self.show(&mut report, &direct, "stale", "Stale connections: the server ends idle sessions")?;
+        report.table(tables::run_names([
+            ("before", "the pool lends a connection without checking it".to_owned()),
+            ("lifetime", format!("it replaces each connection at the age of {}", time(self.lifetime))),
+            ("validation", "it checks each connection before lending it".to_owned()),
+            ("after", "it does both".to_owned()),
+        ]));
+        report.table(self.table(&direct)).text(tables::HEADLINE_TERMS);
         let advice = direct[0].log.iter().filter(|(_, line)| line.contains("idle_session_timeout"));
         let first_error = direct[0].requests.iter().find_map(|request| Some((request.ended(), request.error.clone()?)));
         let lines: Vec<_> =
@@ -156,9 +166,17 @@ impl Scenario for Stale {
         if behind_nat.is_empty() {
             report.text("The runs behind a NAT need the lab's private server, and were left out.");
         } else {
-            report
-                .text(format!("Next the server has no limit, but a NAT forgets flows after {limit} and resets them."));
-            self.show(&mut report, &behind_nat, "stale-nat", "Stale connections: a NAT forgets idle flows")?;
+            report.heading("Behind a NAT").text(format!(
+                "The runs whose names start with nat- are the same four. The server has no limit now, but a NAT on \
+                 the way forgets a connection after {limit} of silence, and resets it when it is next used."
+            ));
+            let figure = Self::figure("Stale connections: a NAT forgets idle flows", &behind_nat);
+            report.chart(
+                "stale-nat",
+                "Neither end is told, so the two counts agree until a request fails.",
+                &figure,
+            )?;
+            report.table(self.table(&behind_nat));
         }
 
         report.heading("Checks");
@@ -180,8 +198,17 @@ impl Scenario for Stale {
             direct[0].just_before(self.idle).backends,
             time(self.lifetime),
         ));
-        let effect = format!("failures after the idle spell went from {before} to {after}");
+        let result = format!(
+            "Of {} requests around an idle spell of {}, {before} failed before the fix and {after} after it.",
+            direct[0].requests.len(),
+            time(self.idle),
+        );
+        let cause = format!(
+            "The server had ended the pool's idle connections after {limit}, and either a max lifetime of {} or a \
+             check before lending keeps a dead one from a request.",
+            time(self.lifetime),
+        );
         let (runs, lever) = ([direct, behind_nat].concat(), "a max lifetime below the server's limit, and validation");
-        Ok(Findings { report, runs, other_runs: Vec::new(), lever, effect })
+        Ok(Findings { report, runs, other_runs: Vec::new(), lever, result, cause })
     }
 }

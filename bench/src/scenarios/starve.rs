@@ -98,11 +98,18 @@ impl Scenario for Starve {
 
         let [ping_before, ping_after] = [&before, &after].map(|run| time(ping_p99(run)));
         let [work_before, work_after] = [&before, &after].map(|run| number(slow_per_second(run)));
-        let effect = format!(
-            "/ping p99 went from {ping_before} to {ping_after}, at {work_before} and {work_after} slow queries a second"
+        let result = format!(
+            "/ping, which needs no connection, took {ping_before} before the fix and {ping_after} after it (p99), while \
+             the pool finished {work_before} and {work_after} slow queries a second."
+        );
+        let cause = format!(
+            "Requests that could wait {} for a connection had taken all {workers} workers, and a timeout of {} with \
+             a cap on waiters freed them.",
+            time(self.long_timeout),
+            time(self.timeout),
         );
         let lever = "a short acquire timeout and a cap on waiters";
-        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever, effect })
+        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever, result, cause })
     }
 }
 
@@ -114,21 +121,25 @@ impl Starve {
             under_load().map(|sample| sample.gauges.waiting as f64).sum::<f64>() / under_load().count() as f64;
 
         let mut report = Report::new("Starvation: slow queries take the pool, then the web tier");
-        report.text(format!(
+        let figure = charts::timeline("Starvation: a long acquire timeout, then a short one", &[before, after]);
+        report.chart("starve", "The pool is full in both runs. Only the queues differ.", &figure)?;
+        report.heading("The runs").text(format!(
             "A pool of {pool} behind {workers} workers. Each second brings {slow_rate} queries that take {}, \
              {fast_rate} fast ones, and {ping_rate} calls of /ping, which needs no connection. Both runs get the same \
              requests at the same times for {}.",
             time(slow),
             time(self.duration),
         ));
+        report.table(tables::run_names([
+            (&before.name, format!("a request may wait {} for a connection", time(self.long_timeout))),
+            (&after.name, format!("it may wait {}, and at most {} may wait", time(self.timeout), self.max_waiters)),
+        ]));
         let table = tables::headline([before, after])
             .row("busy workers, at the peak", |run| run.peak().workers_busy)
             .row("queued for a worker", |run| run.peak().workers_queued)
             .row("/ping p99", |run| time(ping_p99(run)))
             .row("slow queries a second", |run| number(slow_per_second(run)));
-        report.table(table.done());
-        let figure = charts::timeline("Starvation: a long acquire timeout, then a short one", &[before, after]);
-        report.chart("starve", "The pool is full in both runs. Only the queues differ.", figure.to_svg()?);
+        report.table(table.done()).text(tables::HEADLINE_TERMS);
         report.table(tables::predictions([
             [
                 "slow queries a second".into(),

@@ -8,7 +8,7 @@ use super::size::Size;
 use super::stale::Stale;
 use super::starve::Starve;
 use super::{Common, Findings, Scenario, with_flags};
-use crate::harness::{Lab, Run, tables};
+use crate::harness::{Lab, Run, charts, tables};
 use crate::progress::say;
 use crate::report::{Report, Table};
 
@@ -83,16 +83,12 @@ impl Story {
         let is_headline = |run: &Run| run.name.ends_with("before") || run.name.ends_with("after");
         let headline: Vec<_> = chapters[..2].iter().flat_map(named).filter(is_headline).collect();
         let mut report = Report::new("An exhausted pool: five causes and their cures");
-        report.table(tables::headline(&headline).done());
-        report.text(
-            "At the peak, starvation and a leak look alike: every connection active, none idle, a queue. They part \
-             when the load ends. A starved pool drains, and a leaked one stays full.",
-        );
+        open(&mut report, &headline)?;
         report.summary("runs", Vec::from_iter(chapters.iter().flat_map(named).map(|run| run.summary())));
 
         let mut levers = Table::new(["Scenario", "Lever", "What it did here"]);
         for (name, findings) in chapters {
-            levers.row([name, findings.lever, &findings.effect]);
+            levers.row([name, findings.lever, &findings.result]);
             report.section(name, findings.into_report(&lab)?);
         }
         report.heading("Which lever fixed what").table(levers).text(
@@ -111,4 +107,27 @@ impl Story {
         );
         Ok(report)
     }
+}
+
+/// Starvation and the leak side by side, since they look alike until the load ends.
+fn open(report: &mut Report, headline: &[Run]) -> Result<()> {
+    let broken: Vec<_> = headline.iter().filter(|run| run.name.ends_with("before")).collect();
+    let still_out = |run: &Run| format!("{} of its {}", run.settled().active, run.settings.pool);
+    report.finding(
+        format!(
+            "When the load had ended, the starved pool had {} connections still out, and the leaking pool {}.",
+            still_out(broken[0]),
+            still_out(broken[1]),
+        ),
+        "Exhausted pools look alike at the peak but run dry for different reasons, so each of the five below has its \
+         own cure, and for none of them was it a bigger pool.",
+    );
+    let caption = "Both have every connection active and a queue. A starved pool drains, and a leaking one stays full.";
+    report.chart("lab", caption, &charts::timeline("Starvation beside a leak", &broken))?;
+    report.text(
+        "In starve, slow queries take every connection. In leak, an error path keeps its connection. Each ran before \
+         its fix and after it, and has a section below.",
+    );
+    report.table(tables::headline(headline).done()).text(tables::HEADLINE_TERMS);
+    Ok(())
 }

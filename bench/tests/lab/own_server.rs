@@ -42,7 +42,23 @@ fn a_users_statement_sees_their_tables_and_a_sweep_past_their_limit_is_refused()
 
     size("--cores 4", "select 1").assert_ended(2, "needs 33 connections, and the server has 9 free connection slots");
     size("--cores 1 --max-pool 4", "select * from nowhere").assert_ended(2, "\"nowhere\" does not exist");
-    size("--cores 1 --max-pool 4", "-- to do\n;\n").assert_ended(2, "holds no SQL");
+    for (sql, complaint) in [
+        ("-- to do\n;\n", "holds no SQL"),
+        ("/* select 1 */", "holds no SQL"),
+        ("begin; insert into visits values (now())", "leaves a transaction open"),
+        ("begin; select 1; commit and chain", "leaves a transaction open"),
+        ("\u{feff}\r\n\r\nselect 'éé';\r\nselect 'é'; selec 2;\r\n", "at line 4, column 13: ERROR: syntax error"),
+        ("select 1;\nselect (\n\n", "at line 2, column 9: ERROR: syntax error at end of input"),
+        ("select 1;\n/* to do", "at line 2, column 1: ERROR: unterminated /* comment"),
+        ("\\set id random(1, 9)\nselect :id", "cannot use \\set"),
+        ("select $1", "cannot use \\set, :name or $1"),
+        ("create schema once", "when it ran a second time"),
+        ("copy visits from stdin", "COPY"),
+        ("s\0e\0", "as UTF-16 does"),
+    ] {
+        size("--cores 1 --max-pool 4", sql).assert_ended(2, complaint);
+    }
+    assert_eq!(postgres.psql("select count(*) from visits").unwrap(), "0");
     let finished = size("--cores 1 --max-pool 4", "insert into visits values (now());");
     assert_eq!(finished.summary()["sweeps"][0]["points"].as_array().unwrap().len(), 4);
     assert!(postgres.psql("select count(*) from visits").unwrap().parse::<u32>().unwrap() > 4);

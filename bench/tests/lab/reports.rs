@@ -8,7 +8,7 @@ fn markup_stays_text_in_html_and_markdown() {
     let mut table = Table::new([markup]);
     table.row([markup]);
     let mut report = Report::new(markup);
-    report.heading(markup).text(markup).table(table).check(markup, true, markup);
+    report.finding(markup, markup).heading(markup).text(markup).table(table).check(markup, true, markup);
     assert!(!report.to_html().contains("<b>"));
     assert!(!report.to_markdown().contains("<b>") && !report.to_markdown().contains("a|b"));
     assert!(report.code(markup).to_markdown().contains("````text\n<b>a|b</b> ```\n````"));
@@ -22,4 +22,15 @@ fn the_verdict_is_the_worst_of_any_check_in_any_section() {
     part.check("c", false, "");
     let summary = whole.section("part", part).to_json();
     assert_eq!((&summary["verdict"], &summary["checks"][2]["pass"]), (&"fail".into(), &false.into()));
+}
+
+#[test]
+fn a_finding_gives_its_cause_only_while_every_check_passes() {
+    let mut report = Report::new("");
+    report.finding("It took 2 s.", "The lock was why.").check("a", true, "");
+    let mut closing_after = |name, verdict: Verdict| report.check(name, verdict, "7").closing_words().unwrap();
+    assert_eq!(closing_after("b", Verdict::Pass), "\nIt took 2 s. The lock was why.");
+    assert_eq!(closing_after("c", Verdict::Inconclusive), "\nIt took 2 s. One check came out inconclusive: \"c\" (7).");
+    assert_eq!(closing_after("d", Verdict::Fail), "\nIt took 2 s. One check failed: \"d\" (7).");
+    assert_eq!(closing_after("e", Verdict::Fail), "\nIt took 2 s. 2 checks failed, starting with \"d\" (7).");
 }

@@ -18,6 +18,9 @@ fn passes_and_every_check_can_fail(scenario: &str, flags: &str, harmless: &str) 
     fixed.assert_ended(0, "Verdict: pass");
     unfixed.assert_ended(1, "Verdict: fail");
     faultless.assert_ended(1, "Verdict: fail");
+    for finished in [&fixed, &unfixed, &faultless] {
+        leads_with_its_finding_and_then_its_chart(finished);
+    }
     let failed = [unfixed.checks("fail"), faultless.checks("fail")].concat();
     for check in fixed.checks("pass") {
         assert!(failed.contains(&check), "nothing makes this check fail: {check}");
@@ -27,6 +30,15 @@ fn passes_and_every_check_can_fail(scenario: &str, flags: &str, harmless: &str) 
         assert_eq!(count("sent"), count("ok") + count("rejected") + count("failed") + count("timed_out"));
     }
     fixed
+}
+
+/// The terminal ends on the same finding, and a failed run does not claim that the repair worked.
+fn leads_with_its_finding_and_then_its_chart(finished: &Finished) {
+    let report = finished.file("report.md").replace('\\', "");
+    let [_title, finding, chart] = report.split("\n\n").take(3).collect::<Vec<_>>()[..] else { panic!("{report}") };
+    assert!(chart.starts_with("!["), "{report}");
+    assert!(Vec::from_iter(finished.output.split_whitespace()).join(" ").ends_with(finding), "{}", finished.output);
+    assert_eq!(finding.ends_with(")."), finished.summary()["verdict"] != "pass", "{finding}");
 }
 
 fn run_names(finished: &Finished) -> Vec<String> {
@@ -50,7 +62,8 @@ fn starvation_fills_the_workers_until_the_timeout_is_short() {
     assert_eq!(schedule_of("before").len() as u64, before["requests"]["sent"]);
     assert_eq!(schedule_of("before"), schedule_of("after"));
     assert!(finished.file("gauges.csv").starts_with("run,at_ms,restarts,backends,active,idle,total,waiting,"));
-    assert!(finished.file("report.html").contains(&finished.file("starve.svg")));
+    assert!(finished.file("report.html").contains("<svg"));
+    assert!(finished.file("starve.svg").starts_with("<svg"));
     assert!(finished.file("report.md").contains("](starve.svg)"));
 }
 
@@ -105,6 +118,7 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
     let finished = run("lab", &flags);
     // Loads this short exhaust nothing, and the lab must say so.
     finished.assert_ended(1, "Verdict: fail");
+    leads_with_its_finding_and_then_its_chart(&finished);
     let report = finished.file("report.md");
     let parts = [
         "starve before",

@@ -1,7 +1,7 @@
 //! The look that pgweir's lab reports and live page share: SVG charts and one stylesheet.
 //!
 //! A [`Figure`] is a grid of [`Panel`]s. The panels of a row share one legend and one scale, so that
-//! "before" and "after" can be compared by eye.
+//! "before" and "after" can be compared by eye. A figure can also show [`Ratio`]s, as bars.
 //!
 //! ```
 //! use pgweir_chart::{Colour, Figure, Panel, Row, Series};
@@ -13,7 +13,11 @@
 //! ```
 
 mod axis;
-mod draw;
+mod canvas;
+mod ratios;
+mod rows;
+
+use canvas::Screen;
 
 /// The stylesheet for a page with these charts.
 pub const STYLESHEET: &str = include_str!("page.css");
@@ -150,17 +154,28 @@ impl Row {
     }
 }
 
-/// Rows under a title.
+/// How many times one thing is another, with the range of the measurements.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Ratio {
+    pub label: String,
+    pub value: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+/// Rows, or ratios, under a title.
 #[derive(Clone, Debug)]
 pub struct Figure {
     title: String,
     rows: Vec<Row>,
+    ratios: Vec<Ratio>,
 }
 
 impl Figure {
     /// An empty figure. The title may be empty.
     pub fn new(title: &str) -> Self {
-        Self { title: title.to_owned(), rows: Vec::new() }
+        Self { title: title.to_owned(), rows: Vec::new(), ratios: Vec::new() }
     }
 
     /// Adds a row at the bottom.
@@ -170,8 +185,34 @@ impl Figure {
         self
     }
 
+    /// Adds a bar for each ratio. It is blue if its whole range is above 1, red if below, and otherwise grey.
+    #[must_use]
+    pub fn ratios(mut self, ratios: impl IntoIterator<Item = Ratio>) -> Self {
+        self.ratios.extend(ratios);
+        self
+    }
+
+    /// Its title.
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
     /// The figure as an SVG document, in which every string is escaped.
     pub fn to_svg(&self) -> Result<String, Error> {
-        draw::figure(self)
+        self.draw(Screen::Wide, &self.title)
+    }
+
+    /// The figure for a page: one drawing for wide screens and one for phones, of which [`STYLESHEET`] shows one.
+    /// The title is left to the page, where it can wrap.
+    pub fn to_html(&self) -> Result<String, Error> {
+        let (wide, narrow) = (self.draw(Screen::Wide, "")?, self.draw(Screen::Narrow, "")?);
+        Ok(format!(r#"<div class="wide">{wide}</div><div class="narrow">{narrow}</div>"#))
+    }
+
+    fn draw(&self, screen: Screen, title: &str) -> Result<String, Error> {
+        canvas::svg(screen, title, |canvas| {
+            rows::draw(canvas, &self.rows)?;
+            if self.ratios.is_empty() { Ok(()) } else { ratios::draw(canvas, &self.ratios) }
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Figures made from awkward data.
 
-use pgweir_chart::{Colour, Figure, Panel, Row, Series};
+use pgweir_chart::{Colour, Figure, Panel, Ratio, Row, Series};
 
 #[test]
 fn markup_in_any_string_stays_text() {
@@ -28,4 +28,28 @@ fn the_panels_of_a_row_share_a_scale_unless_told_otherwise() {
     let ticks_at_400 = |row| Figure::new("").row(row).to_svg().unwrap().lines().filter(|line| *line == "400").count();
     assert_eq!(ticks_at_400(row.clone()), 2);
     assert_eq!(ticks_at_400(row.separate_scales()), 1);
+}
+
+#[test]
+fn on_a_phone_each_stacked_panel_is_named_after_its_column() {
+    let row = |titles: [&str; 2]| Row::new("", "", titles.map(|title| Panel::new(title, [])));
+    let html = Figure::new("").row(row(["before", "after"])).row(row(["", ""])).to_html().unwrap();
+    let (wide, narrow) = html.split_once(r#"class="narrow""#).unwrap();
+    assert_eq!([wide, narrow].map(|svg| svg.matches("after").count()), [1, 2]);
+}
+
+#[test]
+fn a_ratio_is_coloured_only_if_its_whole_range_is_on_one_side_of_one() {
+    let draw = |value, low, high| Figure::new("").ratios([Ratio { label: "<b>".into(), value, low, high }]).to_html();
+    let (blue, red) = ("#0072B2", "#D55E00");
+    for (value, low, high, expected) in [
+        (2.0, 1.5, 100.0, [true, false]),
+        (0.5, 0.0, 0.9, [false, true]),
+        (1.2, 0.9, 1.3, [false, false]),
+        (f64::INFINITY, 2.0, f64::INFINITY, [false, false]),
+    ] {
+        let html = draw(value, low, high).unwrap();
+        assert_eq!([blue, red].map(|colour| html.contains(colour)), expected, "{value}");
+        assert!(!html.contains("<b>"));
+    }
 }

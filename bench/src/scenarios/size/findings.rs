@@ -1,170 +1,171 @@
-//! What the sweeps show. A difference that the rounds do not agree on is called inconclusive.
+//! What the sweeps show, as a report.
 
 use anyhow::Result;
-use pgweir_chart::{Colour, Figure, Panel, Row, Series};
 use serde_json::json;
 
-use super::Size;
-use super::sweep::{Point, Spread, Sweep};
+use super::spread::ENOUGH_ROUNDS;
+use super::sweep::{Point, Sweep};
 use super::workload::Kind;
-use crate::harness::{Lab, tables};
-use crate::report::units::{number, percent};
-use crate::report::{Report, Table, Verdict};
+use super::{Size, charts, checks};
+use crate::harness::{Lab, Run, tables};
+use crate::report::units::number;
+use crate::report::{Report, Table};
 use crate::scenarios::Findings;
 
-const NEAR_THE_PEAK: f64 = 0.9;
-/// "Clearly" less time inside the database is at most this share, and "no less" is at least the next.
-const CLEARLY_LESS: f64 = 0.8;
-const NO_LESS: f64 = 0.95;
-
 pub(super) fn of(size: &Size, lab: &Lab, sweeps: &[Sweep], ramp: &Sweep) -> Result<Findings> {
-    let (cores, spindles, formula, clients) = (size.cores(), size.spindles, size.formula(), size.clients());
+    let formula = size.formula();
     // Without the fix, the pool is sized on instinct: as large as the sweep goes.
     let chosen = if lab.fix { formula } else { sweeps[0].points.last().map_or(formula, |point| point.shape.pool) };
-    let runs: Vec<_> = (sweeps.iter().enumerate())
-        .flat_map(|(index, sweep)| {
-            let suffix = if index == 0 { String::new() } else { format!("-{}", sweep.workload.name) };
-            [("formula", chosen), ("double", 2 * formula)]
-                .map(|(name, pool)| sweep.at(pool).typical_run(format!("{name}{suffix}")))
-        })
-        .collect();
 
     let mut report = Report::new("Sizing: the smallest pool that reaches the peak");
-    let whose = match (size.cores, lab.database.private()) {
-        (Some(_), _) => "",
-        (None, Some(_)) => " The cores are this machine's, which the server and the load generator use as well.",
-        (None, None) => " The cores are this machine's; if the database runs elsewhere, give its own with --cores.",
-    };
-    report.text(format!(
-        "(cores × 2) + spindles = ({cores} × 2) + {spindles} = {formula}.{whose} {clients} clients each send a request \
-         as soon as they have an answer. Figures are medians of {} rounds, and the times are means.",
-        size.rounds,
-    ));
-    report.table(tables::headline(&runs).done());
-    report.chart(
-        "size",
-        "Past the peak, a bigger pool only moves the wait into the database.",
-        sweep_chart(sweeps, formula).to_svg()?,
+    let caption = format!(
+        "The formula, (cores × 2) + spindles, gives {formula}, and double is {}. Past the peak, a bigger pool only \
+         moves the wait into the database.",
+        2 * formula
     );
-    for sweep in sweeps {
-        report.text(format!("{}:", sweep.workload.title)).table(table(sweep, "Pool", |point| point.shape.pool));
-    }
-    report.text(format!("{}, on a pool of {formula}, with more and more clients:", ramp.workload.title));
-    report.table(table(ramp, "Clients", |point| point.shape.clients));
-    report.chart(
-        "size-ramp",
-        "Once throughput is flat, each further client only adds latency.",
-        ramp_chart(ramp).to_svg()?,
-    );
-
+    report.chart("size", &caption, &charts::sweep(sweeps, formula))?;
+    recommend(&mut report, sweeps, chosen, 2 * formula);
     report.heading("Checks");
     for sweep in sweeps {
-        judge(&mut report, sweep, sweep.at(chosen), sweep.at(2 * formula));
+        checks::judge(&mut report, sweep, sweep.at(chosen), sweep.at(2 * formula));
     }
-
-    let (first, mut advice) = (&sweeps[0], Vec::new());
-    for sweep in sweeps {
-        let (title, knee) = (&sweep.workload.title, sweep.knee());
-        let (pool, throughput) = (knee.shape.pool, number(knee.throughput().median()));
-        advice.push(match sweep.flattens() {
-            true => {
-                format!("{title}: use a pool of {pool}, the smallest within 5% of the peak ({throughput} a second).")
-            }
-            false => {
-                format!("{title}: throughput was still rising at {pool} ({throughput} a second), so raise --max-pool.")
-            }
-        });
-    }
-    let [(speed, inside, latency), (speed_doubled, inside_doubled, latency_doubled)] =
-        [chosen, 2 * formula].map(|pool| first.at(pool)).map(|point| {
-            (number(point.throughput().median()), number(point.hold().median()), number(point.latency().median()))
-        });
-    let flattened = if ramp.flattens() { "stopped rising at" } else { "was still rising at" };
-    report.heading("Recommendation").text(advice.join(" ")).text(format!(
-        "The lever is the pool's size. A pool of {chosen} served {speed} requests a second, each spending {inside} ms \
-         inside the database; a pool of {} served {speed_doubled}, at {inside_doubled} ms. With a fixed number of \
-         clients, mean latency is clients / throughput ({latency} ms and {latency_doubled} ms), so a bigger pool that \
-         adds no throughput cannot help them. It moves the queue from the pool, where waiting is fair and free, into \
-         the database, where each waiter has a process and may hold locks. On the formula's pool, throughput \
-         {flattened} {} clients. The formula is a place to start, and the size is for all of a database's clients \
-         together.",
-        2 * formula,
-        ramp.knee().shape.clients,
-    ));
+    show_sweeps(&mut report, size, lab, sweeps);
+    let runs = show_runs(&mut report, sweeps, chosen, 2 * formula);
+    show_ramp(&mut report, ramp)?;
 
     let points = |sweep: &Sweep| Vec::from_iter(sweep.points.iter().map(summary));
     let sweep_summary = |sweep: &Sweep| {
         let (workload, recommended) = (sweep.workload.name, sweep.knee().shape.pool);
         json!({ "workload": workload, "recommended": recommended, "points": points(sweep) })
     };
-    report.summary("formula", json!({ "cores": cores, "spindles": spindles, "size": formula }));
+    report.summary("formula", json!({ "cores": size.cores(), "spindles": size.spindles, "size": formula }));
     report.summary("sweeps", Vec::from_iter(sweeps.iter().map(sweep_summary))).summary("ramp", points(ramp));
     let other_runs =
         sweeps.iter().chain([ramp]).flat_map(|sweep| &sweep.points).flat_map(|point| point.rounds.clone()).collect();
-    let effect = format!(
-        "a pool of {chosen} served {speed} a second at {inside} ms in the database; {} served {speed_doubled} at \
-         {inside_doubled} ms",
-        2 * formula
-    );
-    Ok(Findings { report, runs, other_runs, lever: "a pool no bigger than the database can use", effect })
+    let (result, cause) = finding(&sweeps[sweeps.len() - 1], formula);
+    Ok(Findings { report, runs, other_runs, lever: "a pool no bigger than the database can use", result, cause })
 }
 
-fn judge(report: &mut Report, sweep: &Sweep, formula: &Point, double: &Point) {
-    let (title, peak) = (&sweep.workload.title, sweep.peak());
-    let observed = format!(
-        "{} of the peak, which is at {}",
-        percent(formula.throughput().median() / peak.throughput().median()),
-        peak.shape.pool
+/// From the last workload: the hot row, where the size matters most, or the user's own.
+fn finding(sweep: &Sweep, formula: usize) -> (String, String) {
+    let (knee, at_formula, double) = (sweep.knee(), sweep.at(formula), sweep.at(2 * formula));
+    let speed = |point: &Point| number(point.throughput.median());
+    let (title, pool) = (&sweep.workload.title, knee.shape.pool);
+    let result = format!(
+        "{title} {} a pool of {pool}, at {} requests a second, against {} with the formula's {formula} and {} with \
+         double that.",
+        if sweep.is_still_rising() { "had not levelled off at" } else { "levelled off at" },
+        speed(knee),
+        speed(at_formula),
+        speed(double),
     );
-    let verdict = near_the_peak(&formula.throughput(), &peak.throughput());
-    report.check(format!("{title}: the formula is within 10% of peak throughput"), verdict, observed);
+    let cause = match sweep.workload.kind {
+        Kind::Contended => {
+            "Connections beyond what the database can run only queue inside it, and behind one lock they slow each \
+             other down, so the formula beats double and a smaller pool is better still."
+                .to_owned()
+        }
+        Kind::CpuBound | Kind::UsersOwn => format!(
+            "Connections beyond what the database can run only queue inside it, where a request spent {} ms with the \
+             formula's pool and {} ms with double.",
+            number(at_formula.hold.median()),
+            number(double.hold.median()),
+        ),
+    };
+    (result, cause)
+}
 
-    let against =
-        |ours: Spread, theirs: Spread| format!("{} ms against {} ms", number(ours.median()), number(theirs.median()));
-    let name = format!("{title}: it spends clearly less time inside the database than double");
-    report.check(name, clearly_less(&formula.hold(), &double.hold()), against(formula.hold(), double.hold()));
-    if sweep.workload.kind == Kind::Contended {
-        let verdict = less_round_by_round(&formula.latency(), &double.latency());
-        report.check(
-            format!("{title}: its clients see lower latency than double's"),
-            verdict,
-            against(formula.latency(), double.latency()),
-        );
+fn recommend(report: &mut Report, sweeps: &[Sweep], chosen: usize, double: usize) {
+    report.heading("Recommendation");
+    for sweep in sweeps {
+        let (title, pool) = (&sweep.workload.title, sweep.knee().shape.pool);
+        let [speed, peak] = [sweep.knee(), sweep.peak()].map(|point| number(point.throughput.median()));
+        report.text(if sweep.is_still_rising() {
+            format!("{title}: throughput was still rising at {pool} ({speed} a second), so raise --max-pool.")
+        } else {
+            format!(
+                "{title}: use a pool of {pool} ({speed} a second). It is the smallest that is within 5% of the peak \
+                 ({peak}), or that the rounds cannot tell from it."
+            )
+        });
+    }
+    let [ours, theirs] = [chosen, double].map(|pool| {
+        let Point { throughput, hold, latency, .. } = sweeps[0].at(pool);
+        let [speed, inside, latency] = [throughput, hold, latency].map(|figure| number(figure.median()));
+        format!(
+            "pool of {pool} served {speed} requests a second, in {latency} ms each, {inside} ms of it in the database"
+        )
+    });
+    report.text(format!(
+        "The lever is the pool's size. {}: a {ours}. A {theirs}. With a fixed number of clients, mean latency is \
+         clients / throughput, so a bigger pool that adds no throughput cannot help them. It moves the queue from the \
+         pool, where waiting is fair and free, into the database, where each waiter has a process and may hold locks. \
+         The formula is a place to start, and the size is for all of a database's clients together.",
+        sweeps[0].workload.title,
+    ));
+}
+
+fn show_sweeps(report: &mut Report, size: &Size, lab: &Lab, sweeps: &[Sweep]) {
+    let (cores, spindles, formula, clients) = (size.cores(), size.spindles, size.formula(), size.clients());
+    let whose = match (size.cores, lab.database.private()) {
+        (Some(_), _) => "",
+        (None, Some(_)) => " The cores are this machine's, which the server and the load generator use as well.",
+        (None, None) => " The cores are this machine's; if the database runs elsewhere, give its own with --cores.",
+    };
+    report.heading("The sweeps").text(format!(
+        "(cores × 2) + spindles = ({cores} × 2) + {spindles} = {formula}, where spindles are the disks that the \
+         database can wait on at once.{whose} {clients} clients each send a request as soon as they have an answer. \
+         Figures are medians of {} rounds, and the times are means.",
+        size.rounds,
+    ));
+    if size.rounds < ENOUGH_ROUNDS {
+        report.text(format!("Fewer than {ENOUGH_ROUNDS} rounds cannot tell a difference from noise; raise --rounds."));
+    }
+    for sweep in sweeps {
+        let sizes = table(sweep, "Pool", |point| format!("pool of {}", point.shape.pool));
+        report.text(format!("{}:", sweep.workload.title)).table(sizes);
     }
 }
 
-fn verdict(shown: bool, ruled_out: bool) -> Verdict {
-    match (shown, ruled_out) {
-        (true, _) => Verdict::Pass,
-        (false, true) => Verdict::Fail,
-        (false, false) => Verdict::Inconclusive,
+/// Shows and returns a typical round at each of the two sizes, for each workload.
+fn show_runs(report: &mut Report, sweeps: &[Sweep], chosen: usize, double: usize) -> Vec<Run> {
+    let (mut runs, mut names) = (Vec::new(), Vec::new());
+    for (index, sweep) in sweeps.iter().enumerate() {
+        let suffix = if index == 0 { String::new() } else { format!("-{}", sweep.workload.name) };
+        for (name, pool) in [(format!("formula{suffix}"), chosen), (format!("double{suffix}"), double)] {
+            runs.push(sweep.at(pool).typical_run(name.clone()));
+            names.push((name, format!("{}, on a pool of {pool}", sweep.workload.title)));
+        }
     }
+    report.heading("The formula beside double").text("Each run is the round with the median throughput.");
+    report.table(tables::run_names(names)).table(tables::headline(&runs).done()).text(tables::HEADLINE_TERMS);
+    runs
 }
 
-fn near_the_peak(ours: &Spread, peak: &Spread) -> Verdict {
-    verdict(ours.median() >= NEAR_THE_PEAK * peak.median(), ours.highest() < NEAR_THE_PEAK * peak.lowest())
+fn show_ramp(report: &mut Report, ramp: &Sweep) -> Result<()> {
+    let (title, clients) = (&ramp.workload.title, ramp.knee().shape.clients);
+    let trend = if ramp.is_still_rising() { "was still rising at" } else { "showed no clear gain past" };
+    report
+        .heading("More clients")
+        .text(format!("{title}, on the formula's pool: throughput {trend} {}.", crowd(clients)));
+    let caption = "Once throughput is flat, each further client only adds latency.";
+    report.chart("size-ramp", caption, &charts::ramp(ramp))?;
+    report.table(table(ramp, "Clients", |point| crowd(point.shape.clients)));
+    Ok(())
 }
 
-fn clearly_less(ours: &Spread, theirs: &Spread) -> Verdict {
-    let share = ours.median() / theirs.median();
-    verdict(share <= CLEARLY_LESS && less_round_by_round(ours, theirs) == Verdict::Pass, share >= NO_LESS)
+fn crowd(clients: usize) -> String {
+    format!("{clients} {}", if clients == 1 { "client" } else { "clients" })
 }
 
-/// Four rounds in five must agree.
-fn less_round_by_round(ours: &Spread, theirs: &Spread) -> Verdict {
-    let (won, rounds) = (ours.0.iter().zip(&theirs.0).filter(|(ours, theirs)| ours < theirs).count(), ours.0.len());
-    verdict(5 * won >= 4 * rounds, 5 * won <= rounds)
-}
-
-fn table(sweep: &Sweep, varied: &str, value: fn(&Point) -> usize) -> Table {
+fn table(sweep: &Sweep, varied: &str, value: fn(&Point) -> String) -> Table {
     let mut table =
         Table::new([varied, "Requests a second", "Range", "Client latency", "Acquire wait", "In the database"]);
     for point in &sweep.points {
-        let throughput = point.throughput();
+        let throughput = &point.throughput;
         let range = format!("{} to {}", number(throughput.lowest()), number(throughput.highest()));
-        let times =
-            [point.latency(), point.acquire_wait(), point.hold()].map(|time| format!("{:.2} ms", time.median()));
-        table.row([value(point).to_string(), number(throughput.median()), range].into_iter().chain(times));
+        let times = [&point.latency, &point.acquire_wait, &point.hold].map(|time| format!("{:.2} ms", time.median()));
+        table.row([value(point), number(throughput.median()), range].into_iter().chain(times));
     }
     table
 }
@@ -173,88 +174,10 @@ fn summary(point: &Point) -> serde_json::Value {
     json!({
         "max_size": point.shape.pool,
         "clients": point.shape.clients,
-        "ok_per_s": point.throughput().median(),
-        "ok_per_s_by_round": point.throughput().0,
-        "latency_ms": point.latency().median(),
-        "acquire_ms": point.acquire_wait().median(),
-        "hold_ms": point.hold().median(),
+        "ok_per_s": point.throughput.median(),
+        "ok_per_s_by_round": point.throughput.0,
+        "latency_ms": point.latency.median(),
+        "acquire_ms": point.acquire_wait.median(),
+        "hold_ms": point.hold.median(),
     })
-}
-
-fn throughput_series(sweep: &Sweep, x: fn(&Point) -> usize) -> Vec<Series> {
-    let spreads = || sweep.points.iter().map(|point| (x(point) as f64, point.throughput()));
-    vec![
-        Series::whiskers(
-            "range of the rounds",
-            Colour::Grey,
-            spreads().map(|(x, spread)| (x, spread.lowest(), spread.highest())),
-        ),
-        Series::line("median", Colour::Blue, spreads().map(|(x, spread)| (x, spread.median()))),
-    ]
-}
-
-fn time_series(sweep: &Sweep, x: fn(&Point) -> usize) -> Vec<Series> {
-    let line = |name, colour, time: fn(&Point) -> Spread| {
-        Series::line(name, colour, sweep.points.iter().map(|point| (x(point) as f64, time(point).median())))
-    };
-    vec![
-        line("client latency", Colour::Blue, Point::latency),
-        line("acquire wait", Colour::Green, Point::acquire_wait),
-        line("in the database", Colour::Red, Point::hold),
-    ]
-}
-
-fn sweep_chart(sweeps: &[Sweep], formula: usize) -> Figure {
-    let (formula, pool) = (formula as f64, |point: &Point| point.shape.pool);
-    let throughput = sweeps.iter().map(|sweep| {
-        Panel::new(&sweep.workload.title, throughput_series(sweep, pool))
-            .marker(formula, "formula")
-            .marker(2.0 * formula, "double")
-    });
-    let times = sweeps
-        .iter()
-        .map(|sweep| Panel::new("", time_series(sweep, pool)).marker(formula, "").marker(2.0 * formula, ""));
-    Figure::new("Sizing: throughput and time against the pool's size")
-        .row(Row::new("", "Requests a second", throughput).separate_scales())
-        .row(Row::new("connections in the pool", "Milliseconds", times).separate_scales())
-}
-
-fn ramp_chart(ramp: &Sweep) -> Figure {
-    let clients = |point: &Point| point.shape.clients;
-    Figure::new("Sizing: more clients on the formula's pool")
-        .row(Row::new("", "Requests a second", [Panel::new("", throughput_series(ramp, clients))]))
-        .row(Row::new("clients", "Milliseconds", [Panel::new("", time_series(ramp, clients))]))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn rounds(figures: [u32; 5]) -> Spread {
-        Spread(figures.map(f64::from).into())
-    }
-
-    #[test]
-    fn a_shortfall_fails_only_when_every_round_shows_it() {
-        let peak = rounds([95, 100, 100, 100, 105]);
-        assert_eq!(near_the_peak(&rounds([80, 91, 91, 92, 93]), &peak), Verdict::Pass);
-        assert_eq!(near_the_peak(&rounds([80, 80, 80, 80, 90]), &peak), Verdict::Inconclusive);
-        assert_eq!(near_the_peak(&rounds([80, 80, 80, 80, 84]), &peak), Verdict::Fail);
-    }
-
-    #[test]
-    fn a_small_saving_is_not_a_clear_one() {
-        let double = rounds([100; 5]);
-        assert_eq!(clearly_less(&rounds([50; 5]), &double), Verdict::Pass);
-        assert_eq!(clearly_less(&rounds([90; 5]), &double), Verdict::Inconclusive);
-        assert_eq!(clearly_less(&rounds([99; 5]), &double), Verdict::Fail);
-    }
-
-    #[test]
-    fn rounds_that_disagree_are_inconclusive() {
-        let double = rounds([100; 5]);
-        assert_eq!(less_round_by_round(&rounds([90, 90, 90, 90, 110]), &double), Verdict::Pass);
-        assert_eq!(less_round_by_round(&rounds([90, 90, 90, 110, 110]), &double), Verdict::Inconclusive);
-        assert_eq!(less_round_by_round(&rounds([90, 110, 110, 110, 110]), &double), Verdict::Fail);
-    }
 }

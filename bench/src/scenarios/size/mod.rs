@@ -1,6 +1,10 @@
 //! Sizing: the formula (cores × 2) + spindles, put to the test by a sweep over pool sizes.
 
+mod charts;
+mod checks;
 mod findings;
+mod script;
+mod spread;
 mod sweep;
 mod workload;
 
@@ -14,6 +18,11 @@ use self::workload::Workload;
 use super::{Findings, Scenario};
 use crate::harness::Lab;
 use crate::harness::flags::{count, time as duration};
+
+/// With nine, a clear difference still shows when a round meets a slow spell on the machine.
+const DEFAULT_ROUNDS: u32 = 9;
+/// No check rests on the ramp, so it gets no more than this.
+const RAMP_ROUNDS: u32 = 5;
 
 /// The flags of `size`.
 #[derive(clap::Args)]
@@ -31,10 +40,10 @@ pub struct Size {
     #[arg(long, value_name = "FILE")]
     sql: Option<PathBuf>,
     /// How often each size is measured
-    #[arg(long, default_value = "5", value_parser = count)]
+    #[arg(long, default_value_t = DEFAULT_ROUNDS, value_parser = count)]
     rounds: u32,
     /// How long each measurement lasts, after a warm-up of a quarter of that
-    #[arg(long, default_value = "800ms", value_parser = duration)]
+    #[arg(long, default_value = "500ms", value_parser = duration)]
     duration: Duration,
 }
 
@@ -85,7 +94,8 @@ impl Scenario for Size {
         }
         let crowds = ascending([1, formula * 2 / 5, formula * 2 / 3, formula, formula * 2, clients].into_iter());
         let crowds: Vec<_> = crowds.into_iter().map(|clients| Shape { pool: formula, clients }).collect();
-        let ramp = Sweep::measure(lab, "ramp", &workloads[0], &crowds, self.rounds.min(3), self.duration).await?;
+        let ramp =
+            Sweep::measure(lab, "ramp", &workloads[0], &crowds, self.rounds.min(RAMP_ROUNDS), self.duration).await?;
         findings::of(self, lab, &sweeps, &ramp)
     }
 }

@@ -6,91 +6,60 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use pgweir_server::{Gauges, Limit, Settings};
 
+use super::spread::Spread;
 use super::workload::Workload;
-use crate::harness::{Lab, Load, Outcome, Run, quantile};
+use crate::harness::{Lab, Load, Outcome, Run};
 use crate::progress::Progress;
 use crate::report::units::number;
 
-/// A throughput this close to the highest counts as reaching it, since rounds differ by as much.
+/// A throughput this close to the highest counts as reaching it, however well the rounds agree.
 const AS_GOOD_AS_THE_PEAK: f64 = 0.95;
 /// For starting and stopping the server, in the progress bar's estimate.
 const OVERHEAD: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Shape {
     pub pool: usize,
     pub clients: usize,
 }
 
-/// One shape's runs, a run for each round.
+/// One shape's runs, a run for each round, and their figures. The times are means, in milliseconds.
+#[derive(Default)]
 pub(super) struct Point {
     pub shape: Shape,
     pub rounds: Vec<Run>,
+    pub throughput: Spread,
+    /// As the client sees it.
+    pub latency: Spread,
+    pub acquire_wait: Spread,
+    /// The handler does nothing but run SQL, so this is its time inside the database.
+    pub hold: Spread,
 }
 
 pub(super) struct Sweep {
     pub workload: Workload,
+    /// In rising order.
     pub points: Vec<Point>,
 }
 
-/// One figure, from each round in turn.
-pub(super) struct Spread(pub Vec<f64>);
-
-impl Spread {
-    pub fn median(&self) -> f64 {
-        self.quantile(0.5)
-    }
-
-    pub fn lowest(&self) -> f64 {
-        self.quantile(0.0)
-    }
-
-    pub fn highest(&self) -> f64 {
-        self.quantile(1.0)
-    }
-
-    fn quantile(&self, share: f64) -> f64 {
-        quantile(self.0.iter().copied(), share)
-    }
-}
-
 impl Point {
-    pub fn throughput(&self) -> Spread {
-        self.spread(|run| run.ok_per_second(|_| true))
-    }
-
-    /// The mean as the client sees it. This and the next two are in milliseconds.
-    pub fn latency(&self) -> Spread {
-        let total = |run: &Run| run.requests.iter().map(|request| request.latency).sum::<Duration>();
-        self.spread(|run| total(run).as_secs_f64() * 1e3 / run.requests.len() as f64)
-    }
-
-    pub fn acquire_wait(&self) -> Spread {
-        self.mean_per_lease(|gauges| gauges.wait_total_ms)
-    }
-
-    /// The handler does nothing but run SQL, so its hold time is its time inside the database.
-    pub fn hold(&self) -> Spread {
-        self.mean_per_lease(|gauges| gauges.hold_in_sql_ms + gauges.hold_outside_sql_ms)
-    }
-
     /// The round with the median throughput, under another name.
     pub fn typical_run(&self, name: String) -> Run {
-        let throughput = self.throughput();
-        let round = throughput.0.iter().position(|figure| *figure == throughput.median()).unwrap_or(0);
+        let round = self.throughput.0.iter().position(|figure| *figure == self.throughput.median()).unwrap_or(0);
         Run { name, ..self.rounds[round].clone() }
     }
 
-    /// The server's sums include the warm-up, which the first sample takes out again.
-    fn mean_per_lease(&self, sum: fn(&Gauges) -> f64) -> Spread {
-        self.spread(|run| {
-            let (first, last) = (&run.samples[0].gauges, run.settled());
-            (sum(last) - sum(first)) / (last.acquired - first.acquired).max(1) as f64
-        })
-    }
-
-    fn spread(&self, figure: impl Fn(&Run) -> f64) -> Spread {
-        Spread(self.rounds.iter().map(figure).collect())
+    fn add(&mut self, run: Run) {
+        // The server's sums include the warm-up, which the first sample takes out again.
+        let (first, last) = (&run.samples[0].gauges, run.settled());
+        let per_lease =
+            |sum: fn(&Gauges) -> f64| (sum(last) - sum(first)) / (last.acquired - first.acquired).max(1) as f64;
+        let latencies: Duration = run.requests.iter().map(|request| request.latency).sum();
+        self.throughput.0.push(run.ok_per_second(|_| true));
+        self.latency.0.push(latencies.as_secs_f64() * 1e3 / run.requests.len() as f64);
+        self.acquire_wait.0.push(per_lease(|gauges| gauges.wait_total_ms));
+        self.hold.0.push(per_lease(|gauges| gauges.hold_in_sql_ms + gauges.hold_outside_sql_ms));
+        self.rounds.push(run);
     }
 }
 
@@ -106,7 +75,7 @@ impl Sweep {
     ) -> Result<Self> {
         let warm_up = duration / 4;
         let mut progress = Progress::start(name, (warm_up + duration + OVERHEAD) * rounds * shapes.len() as u32);
-        let mut points: Vec<_> = shapes.iter().map(|&shape| Point { shape, rounds: Vec::new() }).collect();
+        let mut points: Vec<_> = shapes.iter().map(|&shape| Point { shape, ..Point::default() }).collect();
         let mut random = fastrand::Rng::with_seed(lab.seed);
         for round in 1..=rounds {
             let mut order: Vec<_> = points.iter_mut().collect();
@@ -126,11 +95,11 @@ impl Sweep {
                     );
                 }
                 ensure!(run.ok_per_second(|_| true) > 0.0, "no request finished within {duration:?}; raise --duration");
-                point.rounds.push(run);
+                point.add(run);
             }
         }
         let sweep = Self { workload: workload.clone(), points };
-        let (peak, Shape { pool, clients }) = (number(sweep.peak().throughput().median()), sweep.peak().shape);
+        let (peak, Shape { pool, clients }) = (number(sweep.peak().throughput.median()), sweep.peak().shape);
         progress.finish(format!("at best {peak} a second, with a pool of {pool} and {clients} clients"));
         Ok(sweep)
     }
@@ -141,18 +110,22 @@ impl Sweep {
 
     pub fn peak(&self) -> &Point {
         let by_throughput =
-            |left: &&Point, right: &&Point| left.throughput().median().total_cmp(&right.throughput().median());
+            |left: &&Point, right: &&Point| left.throughput.median().total_cmp(&right.throughput.median());
         self.points.iter().max_by(by_throughput).expect("a sweep has points")
     }
 
-    /// The first point that reaches the peak.
+    /// The first point that is within 5% of the peak, or that the rounds cannot tell from it.
     pub fn knee(&self) -> &Point {
-        let enough = self.peak().throughput().median() * AS_GOOD_AS_THE_PEAK;
-        self.points.iter().find(|point| point.throughput().median() >= enough).unwrap_or(self.peak())
+        let peak = self.peak();
+        let reaches_the_peak = |point: &&Point| {
+            let share = point.throughput.over(&peak.throughput);
+            share.estimate >= AS_GOOD_AS_THE_PEAK || share.high >= 1.0
+        };
+        self.points.iter().find(reaches_the_peak).unwrap_or(peak)
     }
 
-    /// Whether throughput stopped rising before the sweep ended.
-    pub fn flattens(&self) -> bool {
-        self.points.last().is_some_and(|last| !std::ptr::eq(last, self.knee()))
+    /// Whether the last point beats every other by more than the spread of the rounds.
+    pub fn is_still_rising(&self) -> bool {
+        self.points.last().is_some_and(|last| last.shape == self.knee().shape)
     }
 }

@@ -2,11 +2,11 @@
 //!
 //! It has to use the database up. `pg_sleep` never saturates anything, and `select 1` measures the load generator.
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::script::Script;
 use crate::harness::{Lab, Plan};
 
 const TABLES: &str = "
@@ -44,43 +44,25 @@ pub(super) struct Workload {
 }
 
 impl Workload {
+    pub fn new(kind: Kind, name: &'static str, title: &str, statements: &[&str]) -> Self {
+        Self { kind, name, title: title.to_owned(), statements: statements.iter().map(|&sql| sql.to_owned()).collect() }
+    }
+
     pub async fn built_in(lab: &Lab) -> Result<Vec<Self>> {
         lab.database.connect().await?.batch_execute(TABLES).await.context("cannot create the tables to measure")?;
-        let new = |kind, name, title: &str, statements: &[&str]| Self {
-            kind,
-            name,
-            title: title.to_owned(),
-            statements: statements.iter().map(|&sql| sql.to_owned()).collect(),
-        };
         Ok(vec![
-            new(Kind::CpuBound, "read", "A CPU-bound read", &READ),
-            new(Kind::Contended, "contended", "Payments through one hot row", &PAYMENT),
+            Self::new(Kind::CpuBound, "read", "A CPU-bound read", &READ),
+            Self::new(Kind::Contended, "contended", "Payments through one hot row", &PAYMENT),
         ])
     }
 
-    /// Runs the file once, so that a mistake in it is reported in the server's own words.
     pub async fn from_file(file: &Path, lab: &Lab) -> Result<Self> {
-        let name = file.display();
-        let text = fs::read_to_string(file).with_context(|| format!("cannot read {name} as UTF-8 text"))?;
-        let sql = text.trim_start_matches('\u{feff}').trim();
-        let is_blank = |line: &str| line.trim_matches([' ', '\t', ';']).is_empty() || line.trim().starts_with("--");
-        ensure!(!sql.lines().all(is_blank), "{name} holds no SQL");
-        let mut connection =
-            crate::database::builder(lab.database.url(), lab.database.settings().into_iter().filter(is_not_schema))
-                .connect()
-                .await?;
-        connection.batch_execute(sql).await.with_context(|| match lab.database.private() {
-            Some(_) => {
-                format!("{name} failed on the lab's private server, which is empty (--database-url names yours)")
-            }
-            None => format!("{name} failed"),
-        })?;
-        Ok(Self {
-            kind: Kind::UsersOwn,
-            name: "yours",
-            title: format!("The SQL in {name}"),
-            statements: vec![sql.to_owned()],
-        })
+        let script = Script::read(file)?;
+        let session = lab.database.settings().into_iter().filter(is_not_schema);
+        script
+            .rehearse(crate::database::builder(lab.database.url(), session), lab.database.private().is_some())
+            .await?;
+        Ok(Self::new(Kind::UsersOwn, "yours", &format!("The SQL in {}", file.display()), &[&script.sql]))
     }
 
     /// Gives a run this work, and the same starting point as every other run.
