@@ -2,7 +2,6 @@
 
 mod field;
 mod pooled;
-mod race;
 mod storm;
 mod summary;
 mod wide;
@@ -14,11 +13,11 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::database::{Database, DatabaseOptions};
+use crate::harness::race::{self, Record, median, race};
 use crate::progress::Progress;
 use crate::report::units::{number, time};
 use crate::report::{Report, Table};
 use field::{Field, POOL_SIZE};
-use race::{Record, median, race};
 use workloads::{Also, Workload};
 
 const STORM: &str = "storm";

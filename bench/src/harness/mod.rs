@@ -7,8 +7,11 @@ pub mod child;
 pub mod flags;
 mod http;
 mod load;
+pub mod race;
+mod rival;
 mod run;
 mod schedule;
+mod service;
 pub mod tables;
 
 use std::cell::Cell;
@@ -22,8 +25,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
 pub use child::{Launch, ServerProcess};
 pub use load::{Load, Outcome, Request, send_on_schedule};
+pub use rival::Rival;
 pub use run::{Run, Sample, quantile};
 pub use schedule::Schedule;
+pub use service::Service;
 
 use crate::database::Database;
 use crate::progress::Progress;

@@ -1,4 +1,4 @@
-//! The two pools behind one interface, so that one handler serves both.
+//! Sets up pgweir or deadpool from the same settings.
 
 use std::fmt;
 
@@ -8,6 +8,7 @@ use pgweir::types::ToSql;
 use pgweir_server::{Gauges, Settings};
 
 use crate::database::{self, Database};
+use crate::harness::{Rival, Run, Schedule, Service};
 
 #[derive(Clone, Copy)]
 pub(super) enum Contestant {
@@ -17,6 +18,32 @@ pub(super) enum Contestant {
 
 impl Contestant {
     pub const BOTH: [Self; 2] = [Self::Pgweir, Self::Deadpool];
+
+    /// Runs the schedule on a new pool that has `warm` connections open.
+    pub async fn run(
+        self,
+        name: String,
+        database: &Database,
+        url: &str,
+        warm: usize,
+        settings: Settings,
+        schedule: &Schedule,
+    ) -> Result<Run> {
+        Ok(match self {
+            Self::Pgweir => {
+                let pool = settings.apply_to(database::builder(url, database.settings())).build()?;
+                Service::new(pool, warm, settings).await?.run(name, schedule).await
+            }
+            Self::Deadpool => {
+                let mut config: tokio_postgres::Config = url.parse()?;
+                config.application_name(database.schema());
+                let builder = deadpool_postgres::Pool::builder(Manager::new(config, tokio_postgres::NoTls));
+                let builder = builder.max_size(settings.pool).wait_timeout(settings.acquire_timeout.0);
+                let pool = builder.runtime(Runtime::Tokio1).build()?;
+                Service::new(pool, warm, settings).await?.run(name, schedule).await
+            }
+        })
+    }
 }
 
 impl fmt::Display for Contestant {
@@ -28,59 +55,26 @@ impl fmt::Display for Contestant {
     }
 }
 
-pub(super) enum Pool {
-    Pgweir(pgweir::Pool),
-    Deadpool(deadpool_postgres::Pool),
-}
+impl Rival for deadpool_postgres::Pool {
+    type Lease = deadpool_postgres::Object;
 
-pub(super) enum Lease {
-    Pgweir(pgweir::Lease),
-    Deadpool(Box<deadpool_postgres::Object>),
-}
-
-impl Pool {
-    pub fn new(contestant: Contestant, database: &Database, url: &str, settings: &Settings) -> Result<Self> {
-        Ok(match contestant {
-            Contestant::Pgweir => Self::Pgweir(settings.apply_to(database::builder(url, database.settings())).build()?),
-            Contestant::Deadpool => {
-                let mut config: tokio_postgres::Config = url.parse()?;
-                config.application_name(database.schema());
-                let builder = deadpool_postgres::Pool::builder(Manager::new(config, tokio_postgres::NoTls));
-                let builder = builder.max_size(settings.pool).wait_timeout(settings.acquire_timeout.0);
-                Self::Deadpool(builder.runtime(Runtime::Tokio1).build()?)
-            }
-        })
+    async fn acquire(&self) -> Result<Self::Lease> {
+        Ok(self.get().await?)
     }
 
-    pub async fn acquire(&self) -> Result<Lease> {
-        Ok(match self {
-            Self::Pgweir(pool) => Lease::Pgweir(pool.acquire().await?),
-            Self::Deadpool(pool) => Lease::Deadpool(Box::new(pool.get().await?)),
-        })
-    }
-
-    /// Only the four that both pools can give are filled in.
-    pub fn gauges(&self) -> Gauges {
-        let (active, idle, total, waiting) = match self {
-            Self::Pgweir(pool) => {
-                let status = pool.status();
-                (status.active, status.idle, status.total, status.waiting)
-            }
-            Self::Deadpool(pool) => {
-                let status = pool.status();
-                (status.size.saturating_sub(status.available), status.available, status.size, status.waiting)
-            }
-        };
-        Gauges { active, idle, total, waiting, ..Gauges::default() }
-    }
-}
-
-impl Lease {
-    pub async fn execute(&mut self, sql: &str, parameter: &(dyn ToSql + Sync)) -> Result<()> {
-        match self {
-            Self::Pgweir(lease) => lease.execute(sql, &[parameter]).await?,
-            Self::Deadpool(client) => client.execute(&client.prepare_cached(sql).await?, &[parameter]).await?,
-        };
+    async fn execute(client: &mut Self::Lease, sql: &str, parameter: &(dyn ToSql + Sync)) -> Result<()> {
+        client.execute(&client.prepare_cached(sql).await?, &[parameter]).await?;
         Ok(())
+    }
+
+    fn gauges(&self) -> Gauges {
+        let status = self.status();
+        let active = status.size.saturating_sub(status.available);
+        Gauges { active, idle: status.available, total: status.size, waiting: status.waiting, ..Gauges::default() }
+    }
+
+    /// It has no leak detection.
+    fn leak_reports(&self) -> u64 {
+        0
     }
 }

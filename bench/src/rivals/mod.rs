@@ -3,7 +3,6 @@
 //! They run in this process without HTTP. All but the spike mostly sleep, so they run side by side.
 
 mod either;
-mod service;
 
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use pgweir_rig::Proxy;
 use pgweir_server::{Route, Settings};
 
 use self::either::Contestant;
-use self::service::Service;
 use crate::database::{Database, DatabaseOptions};
 use crate::harness::tables::{self, SideBySide};
 use crate::harness::{Outcome, Run, Schedule};
@@ -93,8 +91,8 @@ async fn before_and_after(database: &Database, settings: [Settings; 2], schedule
     let entries = stages.flat_map(|stage| Contestant::BOTH.map(|contestant| (contestant, stage.clone())));
     try_join_all(entries.map(async |(contestant, (stage, settings))| {
         let settings = Settings { max_waiters: Settings::default().max_waiters, ..settings };
-        let service = Service::new(contestant, database, database.url(), settings.pool, settings).await?;
-        Ok(service.run(format!("{contestant} {stage}"), schedule).await)
+        let name = format!("{contestant} {stage}");
+        contestant.run(name, database, database.url(), settings.pool, settings, schedule).await
     }))
     .await
 }
@@ -113,8 +111,7 @@ async fn spike() -> Result<Vec<Run>> {
         for (contestant, runs) in Contestant::BOTH.into_iter().zip(&mut rounds) {
             let (url, settings) =
                 (postgres.url_via(network.address()), Settings { pool: SPIKE_JOBS, ..Settings::default() });
-            let service = Service::new(contestant, database, &url, SPIKE_WARM, settings).await?;
-            runs.push(service.run(contestant.to_string(), &schedule).await);
+            runs.push(contestant.run(contestant.to_string(), database, &url, SPIKE_WARM, settings, &schedule).await?);
         }
     }
     let median = |mut runs: Vec<Run>| {

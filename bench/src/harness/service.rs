@@ -1,4 +1,4 @@
-//! The server's worker limit and handlers, cut down to what either pool can run.
+//! The server's worker limit and handlers, cut down to what any pool can run.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,32 +12,24 @@ use serde_json::json;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use super::either::{Contestant, Lease, Pool};
-use crate::database::Database;
-use crate::harness::{Run, Sample, Schedule, quantile, send_on_schedule};
+use super::{Rival, Run, Sample, Schedule, quantile, send_on_schedule};
 use crate::report::units::millis;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
-pub(super) struct Service {
-    pool: Pool,
+/// A service in this process, without HTTP.
+pub struct Service<P: Rival> {
+    pool: P,
     settings: Settings,
     workers: Semaphore,
-    leaked: Mutex<Vec<Lease>>,
+    leaked: Mutex<Vec<P::Lease>>,
     waits: Mutex<Vec<Duration>>,
     holds: Mutex<Vec<Duration>>,
 }
 
-impl Service {
+impl<P: Rival> Service<P> {
     /// A service whose pool has `warm` connections open.
-    pub async fn new(
-        contestant: Contestant,
-        database: &Database,
-        url: &str,
-        warm: usize,
-        settings: Settings,
-    ) -> Result<Self> {
-        let pool = Pool::new(contestant, database, url, &settings)?;
+    pub async fn new(pool: P, warm: usize, settings: Settings) -> Result<Self> {
         // Opening them all at once can outlast a short acquire timeout, so this tries until they are there.
         let mut attempts = 0..20;
         while let Err(error) = try_join_all((0..warm).map(|_| pool.acquire())).await {
@@ -47,6 +39,7 @@ impl Service {
         Ok(Self { pool, settings, workers, leaked: Mutex::default(), waits: Mutex::default(), holds: Mutex::default() })
     }
 
+    /// Sends it the schedule's requests, and records what happens.
     pub async fn run(self, name: String, schedule: &Schedule) -> Run {
         let (service, started, mut samples) = (Arc::new(self), Instant::now(), Vec::new());
         let sample = || Sample { at: started.elapsed(), restarts: 0, backends: 0, gauges: service.pool.gauges() };
@@ -62,9 +55,7 @@ impl Service {
         sleep(SAMPLE_EVERY).await;
         let mut last = sample();
         last.gauges.acquire_p99_ms = millis(quantile(service.waits.lock().await.iter().copied(), 0.99));
-        if let Pool::Pgweir(pool) = &service.pool {
-            last.gauges.leak_reports = pool.metrics().leak_reports;
-        }
+        last.gauges.leak_reports = service.pool.leak_reports();
         samples.push(last);
         let hold_p50_ms = millis(quantile(service.holds.lock().await.iter().copied(), 0.5));
         samples.iter_mut().for_each(|sample| sample.gauges.hold_p50_ms = hold_p50_ms);
@@ -89,9 +80,9 @@ impl Service {
         };
         let lent = Instant::now();
         let result = match route {
-            Route::Slow { ms, .. } => lease.execute("select pg_sleep($1)", &(f64::from(ms) / 1e3)).await,
-            Route::Job { items } => lease.execute("select 1000 / $1::int8", &i64::from(items)).await,
-            _ => lease.execute("select $1::int4", &1).await,
+            Route::Slow { ms, .. } => P::execute(&mut lease, "select pg_sleep($1)", &(f64::from(ms) / 1e3)).await,
+            Route::Job { items } => P::execute(&mut lease, "select 1000 / $1::int8", &i64::from(items)).await,
+            _ => P::execute(&mut lease, "select $1::int4", &1).await,
         };
         if result.is_err() && self.settings.bugs.contains(&Bug::Leak) {
             self.leaked.lock().await.push(lease);

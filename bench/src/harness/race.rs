@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 /// One way of doing a workload.
 pub struct Contestant {
+    /// Its name in the results.
     pub name: &'static str,
     task: Box<dyn Fn(Meter) -> BoxFuture<'static, Result<()>>>,
     warm_up: Option<Box<dyn Fn() -> BoxFuture<'static, Result<()>>>>,
@@ -36,6 +37,7 @@ impl Contestant {
 /// How a workload is driven.
 #[derive(Clone, Copy)]
 pub struct Drive {
+    /// How many tasks do it at once.
     pub tasks: usize,
     /// One operation in this many is timed, so that the clock does not swamp a short one.
     pub timed_one_in: u64,
@@ -62,6 +64,7 @@ pub struct Meter {
 impl Meter {
     /// Ends one operation and begins the next, with a number from 1 to [`KEYS`] to do it on.
     #[inline]
+    #[expect(clippy::should_implement_trait, reason = "it times the caller's loop, which an adapter would upset")]
     pub fn next(&mut self) -> Option<i32> {
         if let Some(started) = self.started.take() {
             self.own.latency.saturating_record(started.elapsed().as_nanos() as u64);
@@ -86,26 +89,33 @@ impl Drop for Meter {
     }
 }
 
+/// How many keys an operation is drawn from.
 pub const KEYS: i32 = 100_000;
 
 /// What one contestant did, over all rounds.
 pub struct Record {
+    /// The contestant's name.
     pub name: &'static str,
+    /// Operations a second, in each round.
     pub per_second: Vec<f64>,
+    /// Seconds of the client's CPU time for one operation, in each round.
     pub cpu_per_operation: Vec<f64>,
     latency: Histogram<u64>,
 }
 
 impl Record {
+    /// The time within which this share of the operations ended.
     pub fn latency(&self, quantile: f64) -> Duration {
         Duration::from_nanos(self.latency.value_at_quantile(quantile))
     }
 
+    /// The client's CPU time for one operation, in the median round.
     pub fn cpu(&self) -> Duration {
         Duration::from_secs_f64(median(&self.cpu_per_operation))
     }
 }
 
+/// The middle value. There must be at least one.
 pub fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -116,6 +126,7 @@ fn histogram() -> Histogram<u64> {
     Histogram::new_with_bounds(1, 600_000_000_000, 2).expect("the bounds are valid")
 }
 
+/// Gives each contestant one turn in each round, and returns their records in the same order.
 pub async fn race(contestants: &[Contestant], drive: Drive, rounds: usize, turn: Duration) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     for contestant in contestants {
