@@ -11,7 +11,7 @@ use crate::connector::PgConnector;
 use crate::engine::settings::{Settings, Validation};
 use crate::error::{BoxError, Error};
 use crate::pg::Connection;
-use crate::pg::config::{Config, Environment};
+use crate::pg::config::{Config, Environment, Fields, Key};
 use crate::pg::connect::Dialer;
 use crate::pg::monitor::Monitor;
 use crate::pg::options::{Options, PreparedStatements};
@@ -44,7 +44,8 @@ pub(crate) enum BadSetting {
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
-    connection_string: String,
+    pub(crate) connection_string: String,
+    fields: Fields,
     environment: Option<Environment>,
     settings: Settings,
     options: Options,
@@ -55,8 +56,56 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(connection_string: String) -> Self {
-        let (settings, options) = Default::default();
-        Self { connection_string, environment: None, settings, options, chosen_keepalive: None, chosen_lifetime: None }
+        let (fields, settings, options) = Default::default();
+        Self {
+            connection_string,
+            fields,
+            environment: None,
+            settings,
+            options,
+            chosen_keepalive: None,
+            chosen_lifetime: None,
+        }
+    }
+
+    /// The server's name, address or socket folder, or several with commas between.
+    ///
+    /// This and the next four methods override the connection string, which may be empty. Their
+    /// values need no quoting or percent-encoding.
+    pub fn host(self, host: impl Into<String>) -> Self {
+        self.field(Key::Host, host.into())
+    }
+
+    /// The server's port. The default is 5432.
+    pub fn port(self, port: u16) -> Self {
+        self.field(Key::Port, port.to_string())
+    }
+
+    /// The role to log in as. The default is the name of the process's account.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        self.field(Key::User, user.into())
+    }
+
+    /// The database. The default is the user's name.
+    pub fn dbname(self, dbname: impl Into<String>) -> Self {
+        self.field(Key::Dbname, dbname.into())
+    }
+
+    /// A password that does not change. A [`password`](Self::password) callback overrides it.
+    pub fn static_password(self, password: impl Into<String>) -> Self {
+        self.field(Key::Password, password.into())
+    }
+
+    /// The certificates to check the server against, as PEM text, in place of `sslrootcert`. With
+    /// them, `sslmode` defaults to `verify-full`.
+    pub fn root_certificates(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.fields.root_certificates = Some(pem.as_ref().into());
+        self
+    }
+
+    pub(crate) fn field(mut self, key: Key, value: String) -> Self {
+        self.fields.values.push((key, value));
+        self
     }
 
     /// The pool's name in logs and metrics. The default is `default`.
@@ -235,7 +284,8 @@ impl Builder {
             };
             std::env::vars_os().filter_map(text).collect()
         });
-        Ok((Dialer::new(Config::parse(&self.connection_string, &environment)?, self.options), self.settings))
+        let config = Config::parse(&self.connection_string, self.fields, &environment)?;
+        Ok((Dialer::new(config, self.options), self.settings))
     }
 
     fn check(&self) -> Result<(), BadSetting> {

@@ -22,6 +22,7 @@
 //! |---|---|
 //! | `tls` (default) | TLS, on rustls |
 //! | `prometheus` | the `prometheus` module |
+//! | `serde` | `Deserialize` for [`Builder`], for settings from a file or the environment |
 //! | `with-uuid-1`, `with-chrono-0_4`, `with-time-0_3`, `with-jiff-0_2`, `with-serde_json-1` and others | the conversions of [`types`] with the same names |
 //!
 //! # The source
@@ -33,6 +34,8 @@ mod batched;
 mod builder;
 mod client;
 mod connector;
+#[cfg(feature = "serde")]
+mod deserialize;
 mod engine;
 mod error;
 mod lease;

@@ -19,7 +19,8 @@ libfuzzer_sys::fuzz_target!(|input: (&str, &str, &str)| {
     // Whatever else a password holds, unescaped, no piece of it may be repeated.
     let uri = format!("postgres://user:{before}{PASSWORD}{after}@host/db");
     let keywords = format!("host=h password={PASSWORD}{after} dbname=db");
-    for text in [uri, keywords] {
+    let semicolons = format!("Host=h;Password={PASSWORD}{after};Database=db");
+    for text in [uri, keywords, semicolons] {
         assert!(!error_of(&text).unwrap_or_default().contains(PASSWORD), "{text}");
     }
 });

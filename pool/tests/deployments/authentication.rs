@@ -38,6 +38,24 @@ async fn trust_password_md5_and_scram_work_and_require_auth_limits_them() {
     oracle.check(cases).await;
 }
 
+#[tokio::test]
+async fn scram_works_up_to_its_limit_of_iterations_and_then_says_what_to_do() {
+    let postgres = Postgres::start().unwrap();
+    // The password "slow", as a server with each `scram_iterations` would store it.
+    let users = "
+        create user at_limit password
+        'SCRAM-SHA-256$100000:c2FsdA==$uSVajAhf66uNjtLoGlU+x/Le2ImeOHo5A7rpJGcZHeA=:5BGmGhyQ95LFafrbuvmIZ2C+oVxm7SkvvkhhIEhZ6QU=';
+        create user over_limit password
+        'SCRAM-SHA-256$100001:c2FsdA==$yoXeOejgInef30d38hreUj/RFJFTq+A8uXlyT8HJzbc=:4APSJibBCVWUd0lCWow3gwlGY8hVIFJSLPA4tUyz7Kg='";
+    postgres.psql(users).unwrap();
+    let cases = [
+        connects("{tcp} dbname=postgres password=slow user=at_limit", "user=at_limit"),
+        refused("{tcp} dbname=postgres password=slow user=over_limit", "limit is 100000: lower scram_iterations")
+            .but_psql_connects("user=over_limit"),
+    ];
+    Oracle::new(&postgres).check(cases).await;
+}
+
 /// Changes the password and ends the sessions that were opened with the old one.
 async fn rotate(postgres: &Postgres, pool: &Pool, password: &str) {
     postgres.psql(&format!("alter user postgres password '{password}'")).unwrap();

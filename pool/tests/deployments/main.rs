@@ -3,11 +3,14 @@
 
 mod authentication;
 mod failover;
+mod fields;
 #[cfg(all(feature = "tls", feature = "external-tools"))]
 mod openssl;
 mod oracle;
 #[cfg(feature = "external-tools")]
 mod pgbouncer;
+#[cfg(feature = "serde")]
+mod serde_settings;
 mod slow_transfers;
 mod stalls;
 mod strings;

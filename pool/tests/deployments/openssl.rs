@@ -1,5 +1,5 @@
-//! Certificates as the `openssl` command makes them by the recipes in PostgreSQL's manual. The web's rules refuse
-//! most of these, so the checks on them are pgweir's own, and each is tried from both sides.
+//! Certificates as the `openssl` command makes them by the recipes in PostgreSQL's manual. rustls refuses
+//! most of these, so pgweir checks them itself. Each check has a case that passes and one that fails.
 
 use std::fs;
 use std::process::Command;
@@ -111,10 +111,75 @@ async fn only_an_authority_that_is_entitled_to_can_stand_between_root_and_server
 #[tokio::test]
 async fn a_chain_longer_than_its_root_permits_is_refused() {
     let workshop = Workshop::new();
-    workshop.make("short", "short", "-signkey short.key", &format!("{AUTHORITY},pathlen:0"));
-    workshop.issue("middle", "middle", "short", AUTHORITY);
-    workshop.issue("server", "db.test", "middle", "");
-    workshop.check(&["server", "middle"], [refused("{trusting}/short.crt", "certificate")]).await;
+    // The same root, but for the number of intermediates that it allows.
+    for most in [0, 1] {
+        fs::write(workshop.0.path().join("extensions"), format!("{AUTHORITY},pathlen:{most}")).unwrap();
+        workshop.openssl(&format!("x509 -req -in root.csr -signkey root.key -extfile extensions -out {most}.crt"));
+    }
+    workshop.issue("middle", "middle", "root", AUTHORITY);
+    for extensions in ["", "subjectAltName=DNS:db.test"] {
+        workshop.issue("server", "db.test", "middle", extensions);
+        let cases = [refused("{trusting}/0.crt", "UnknownIssuer"), connects("{trusting}/1.crt", "tls=TLS")];
+        // Many servers send their root too, which does not make the chain longer.
+        workshop.check(&["server", "middle", "root"], cases).await;
+    }
+}
+
+#[tokio::test]
+async fn what_we_cannot_use_is_an_error_and_never_plain_text() {
+    let workshop = Workshop::new();
+    workshop.issue("server", "db.test", "root", "subjectAltName=DNS:db.test");
+    workshop.issue("client", "postgres", "root", "");
+    workshop.openssl("pkey -in client.key -aes128 -passout pass:word -out locked.key");
+    workshop.openssl("pkey -in client.key -outform DER -out der.key");
+    let p521 = "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -nodes -keyout p521.key";
+    workshop.openssl(&format!("req -x509 {p521} -out p521.crt -subj /CN=db.test -CA root.crt -CAkey root.key"));
+    for (name, trust) in
+        [("bare", "-trustout"), ("servers", "-addtrust serverAuth -setalias x"), ("mail", "-addtrust emailProtection")]
+    {
+        workshop.openssl(&format!("x509 -in root.crt {trust} -out {name}.crt"));
+    }
+    workshop.openssl("x509 -in root.crt -addreject serverAuth -out rejected.crt");
+    let folder = workshop.0.path();
+    fs::create_dir(folder.join(".postgresql")).unwrap();
+    fs::copy(folder.join("root.crt"), folder.join(".postgresql/root.crt")).unwrap();
+    fs::write(folder.join("index"), "").unwrap();
+    fs::write(folder.join("ca.cnf"), "[ca]\ndefault_ca=own\n[own]\ndatabase=index\ndefault_md=sha256").unwrap();
+    workshop.openssl("ca -config ca.cnf -gencrl -crldays 1 -cert root.crt -keyfile root.key -out .postgresql/root.crl");
+
+    let cases = [
+        connects("{tcp} sslrootcert={made}/bare.crt", "tls=TLS"),
+        connects("{trusting}/servers.crt", "tls=TLS"),
+        refused("{trusting}/mail.crt", "no usable certificate"),
+        refused("{trusting}/rejected.crt", "no usable certificate"),
+        connects("{tcp} sslcert={made}/client.crt sslkey={made}/der.key", "client=/CN=postgres"),
+        refused("{tcp}", "root.crl").with("HOME", "{made}").but_psql_connects("tls=TLS"),
+        refused("{tcp} sslcert={made}/p521.crt sslkey={made}/p521.key", "P-521").but_psql_connects("tls=TLS"),
+        refused("{tcp} sslcert={made}/client.crt sslkey={made}/root.key", "does not belong")
+            .but_psql_connects("tls=no"),
+    ];
+    workshop.check(&["server"], cases).await;
+    let cases = [
+        refused("{tcp}", "P-521").but_psql_connects("tls=TLS"),
+        refused("{tcp} ssl_max_protocol_version=TLSv1.2", "P-521").but_psql_connects("tls=TLS"),
+    ];
+    workshop.check(&["p521"], cases).await;
+
+    // psql would ask the terminal for the passphrase.
+    let identity = Identity { certificate: workshop.read("server.crt"), key: workshop.read("server.key") };
+    let postgres = Postgres::builder().tls(&identity).start().unwrap();
+    let url = format!("{}?sslcert={1}/client.crt&sslkey={1}/locked.key", postgres.url(), folder.display());
+    let error = crate::builder(&url).connect().await.map(drop).unwrap_err();
+    assert!(error.to_string().contains("it is encrypted"), "{error}");
+}
+
+#[tokio::test]
+async fn an_ordinary_certificate_may_have_a_long_serial_number_and_a_constrained_issuer() {
+    let workshop = Workshop::new();
+    workshop.issue("middle", "middle", "root", &format!("{AUTHORITY}\nnameConstraints=critical,permitted;DNS:db.test"));
+    let signing = format!("-CA middle.crt -CAkey middle.key -set_serial 0x{}", "7f".repeat(24));
+    workshop.make("server", "db.test", &signing, "subjectAltName=DNS:db.test");
+    workshop.check(&["server", "middle"], [connects("{trusting}/root.crt", "tls=TLS")]).await;
 }
 
 #[tokio::test]

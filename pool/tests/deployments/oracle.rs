@@ -26,11 +26,13 @@ pub struct Case {
     variables: Vec<(&'static str, &'static str)>,
     expected: Result<&'static str, &'static str>,
     since: u32,
+    /// Where the two differ on purpose, a fragment of the session that psql gets.
+    psql_connects: Option<&'static str>,
 }
 
 /// Both connect, to a session whose description holds `fragment`.
 pub fn connects(text: &'static str, fragment: &'static str) -> Case {
-    Case { text, variables: Vec::new(), expected: Ok(fragment), since: 0 }
+    Case { text, variables: Vec::new(), expected: Ok(fragment), since: 0, psql_connects: None }
 }
 
 /// Both refuse, and pgweir's error holds `fragment`.
@@ -42,6 +44,11 @@ impl Case {
     pub fn with(mut self, variable: &'static str, value: &'static str) -> Case {
         self.variables.push((variable, value));
         self
+    }
+
+    /// pgweir refuses, although psql gets a session whose description holds `fragment`.
+    pub fn but_psql_connects(self, fragment: &'static str) -> Case {
+        Case { psql_connects: Some(fragment), ..self }
     }
 
     /// An older psql lacks the feature, and then only pgweir is held to the stated outcome.
@@ -112,7 +119,10 @@ impl Oracle {
                 }
                 _ => false,
             };
-            let as_psql = theirs.as_ref().is_none_or(|theirs| theirs.as_ref().ok() == ours.as_ref().ok());
+            let as_psql = theirs.as_ref().is_none_or(|theirs| match case.psql_connects {
+                Some(fragment) => theirs.as_ref().is_ok_and(|session| session.contains(fragment)),
+                None => theirs.as_ref().ok() == ours.as_ref().ok(),
+            });
             if !(as_stated && as_psql) {
                 let (Case { text, variables, expected, .. }, ours) = (case, ours.map_err(|error| error.to_string()));
                 failures

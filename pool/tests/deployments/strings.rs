@@ -36,6 +36,10 @@ async fn uris_are_read_as_psql_reads_them() {
         connects("postgres://postgres:{password}@127.0.0.1:{port}?application_name=a+b%20c", "app=a+b c"),
         connects("postgres://postgres:{password}@127.0.0.1:{port}?options=-c%20search_path%3Dshop", "path=shop"),
         refused("postgres://postgres:{password}@127.0.0.1:{port}?pgbouncer=true", "\"pgbouncer\""),
+        refused("postgres://postgres:{password}@127.0.0.1:{port}?schema=public", "options=-csearch_path="),
+        connects("postgres://postgres:{password}@127.0.0.1:{port}?options=-csearch_path%3Dshop", "path=shop"),
+        refused("postgres://postgres@127.0.0.1:{port}?password={password}&amp;dbname=postgres", "write & alone"),
+        refused("jdbc:postgresql://127.0.0.1:{port}/postgres?password={password}", "jdbc:"),
         refused("postgres://postgres:{password}@127.0.0.1:{port}?sslmode", "no ="),
         refused("postgres://postgres:{password}@127.0.0.1:{port}/post%00gres", "NUL"),
         refused("postgres://postgres:{password}%@127.0.0.1:{port}", "percent-encoding"),
@@ -67,6 +71,10 @@ async fn pairs_are_read_as_psql_reads_them() {
         connects("{tcp} gssencmode=disable client_encoding=UTF8 sslcompression=0 krbsrvname=postgres", "via=tcp"),
         connects("{tcp} host=127.0.0.1,localhost load_balance_hosts=random", "via=tcp").since(16),
         refused("{tcp} dbnam=postgres", "\"dbnam\""),
+        refused("{tcp} database=postgres", "write dbname"),
+        refused("{tcp} keepalives_retries=3", "write keepalives_count"),
+        refused("Host=127.0.0.1;Username=postgres;Password={password}", "semicolons"),
+        connects("{tcp} application_name='a;user=b port=c'", "app=a;user=b port=c"),
         refused("{tcp} dbname='postgres", "closing quote"),
         refused("{tcp} sslmode=maybe", "sslmode must be one of"),
         refused("{tcp} connect_timeout=soon", "connect_timeout must be"),
@@ -105,6 +113,7 @@ async fn variables_and_services_fill_in_what_the_string_leaves_out() {
         connects("postgres://?service=shared", "db=postgres").with("PGSYSCONFDIR", "{dir}/etc"),
         connects("service=shared", "db=postgres").with("PGSERVICEFILE", "{dir}/etc/pg_service.conf"),
         refused("service=shop", "{dir}/absent").with("PGSERVICEFILE", "{dir}/absent"),
+        refused("service=shop", "PGSERVICEFILE is a path").with("PGSERVICEFILE", "[shop]\npassword={password}"),
         refused("{tcp} service=absent", "\"absent\" is not defined"),
     ];
     oracle.check(cases).await;
@@ -117,6 +126,7 @@ async fn the_password_file_is_read_as_psql_reads_it() {
     oracle.file(".pgpass", "# saved on Windows\r\nother:*:*:*:wrong\r\n127.0.0.1:{port}:*:postgres:{password}\r\n");
     oracle.file("escaped", r"*:*:café db:me@shop:p@ss/w\:rd 100%'é\\");
     oracle.file("first", "*:*:*:*:wrong\n*:*:*:*:{password}\n");
+    oracle.file("blank", "*:*:*:*:\n");
     oracle.file("named", "db.invalid:*:*:*:{password}\n");
     oracle.file_with_mode("exposed", "*:*:*:*:{password}\n", 0o644);
     let cases = [
@@ -125,10 +135,16 @@ async fn the_password_file_is_read_as_psql_reads_it() {
         connects("{anonymous} host={dir},127.0.0.1", "via=tcp"),
         connects("{anonymous} user=me@shop dbname='café db' passfile={dir}/escaped", "user=me@shop"),
         connects("{anonymous} host=db.invalid hostaddr=127.0.0.1", "via=tcp").with("PGPASSFILE", "{dir}/named"),
-        refused("{anonymous} host=localhost", "password"),
+        refused("{anonymous} host=localhost", "no line of {dir}/.pgpass matches localhost:{port}:postgres:postgres"),
+        refused("{anonymous}", "there is no .pgpass").with("HOME", "{dir}/nobody"),
+        refused("{anonymous} passfile={dir}/absent", "{dir}/absent, cannot be used: No such file"),
+        refused("{anonymous} passfile={dir}", "not a plain file"),
+        refused("{anonymous} passfile={dir}/blank", "empty password"),
+        refused("{anonymous}", "passfile is a path").with("PGPASSFILE", "*:*:*:*:{password}"),
+        refused("{anonymous}", "passfile is a path").with("PGPASSFILE", "{password}"),
         refused("{anonymous} password=wrong", "password authentication failed"),
-        refused("{anonymous} passfile={dir}/first", "password authentication failed"),
-        refused("{anonymous} passfile={dir}/exposed", "password"),
+        refused("{anonymous} passfile={dir}/first", "came from the password file"),
+        refused("{anonymous} passfile={dir}/exposed", "chmod 600"),
     ];
     oracle.check(cases).await;
 }

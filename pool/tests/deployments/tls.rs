@@ -45,7 +45,8 @@ async fn each_mode_against_a_server_without_tls() {
 #[tokio::test]
 async fn each_mode_against_a_server_with_tls() {
     let only = Postgres::builder().hba("hostnossl all secure all reject").hba("hostssl all clear all reject");
-    let (postgres, oracle, authority) = server(only, "db", &["127.0.0.1"]);
+    let (postgres, oracle, authority) = server(only.hba("hostnossl all lax all trust"), "db", &["127.0.0.1"]);
+    postgres.psql("create user lax password 'another'").unwrap();
     postgres
         .psql(&oracle.expand("create user secure password '{password}'; create user clear password '{password}'"))
         .unwrap();
@@ -60,8 +61,10 @@ async fn each_mode_against_a_server_with_tls() {
         connects("{tcp} sslmode=allow", "tls=no"),
         connects("{tcp} sslmode=allow user=secure dbname=postgres", "tls=TLS"),
         connects("{tcp} sslmode=prefer user=clear dbname=postgres", "tls=no"),
-        connects("{tcp} sslmode=prefer sslrootcert={dir}/stranger.crt", "tls=no"),
-        connects("{tcp} sslmode=prefer sslrootcert={dir}/junk.crt", "tls=no"),
+        refused("{tcp} sslrootcert={dir}/stranger.crt", "must lead to a root").but_psql_connects("tls=no"),
+        refused("{tcp} sslrootcert={dir}/junk.crt", "junk.crt").but_psql_connects("tls=no"),
+        refused("{tcp} user=lax dbname=postgres", "password authentication failed").but_psql_connects("tls=no"),
+        connects("{tcp} host=db.123 hostaddr=127.0.0.1", "tls=TLS"),
         refused("{tcp} sslmode=prefer user=secure dbname=postgres password=wrong", "password authentication failed"),
         connects("{tcp} sslmode=require", "tls=TLS"),
         refused("{tcp} sslmode=require user=clear dbname=postgres", "pg_hba.conf"),
@@ -124,6 +127,8 @@ async fn a_client_certificate_logs_in() {
         oracle.file(&format!("{name}.crt"), &identity.certificate);
         oracle.file(&format!("{name}.key"), &identity.key);
     }
+    oracle.file("marked.crt", &format!("\u{feff}{}", own.certificate.replace('\n', "\r\n")));
+    oracle.file("marked.key", &format!("\u{feff}{}", own.key.replace('\n', "\r\n")));
     oracle.file("both.pem", &(own.certificate + &own.key));
     oracle.file_with_mode("exposed.key", &own.key, 0o644);
     let cases = [
@@ -133,7 +138,9 @@ async fn a_client_certificate_logs_in() {
         connects("{secure}", "client=/CN=postgres")
             .with("PGSSLCERT", "{dir}/own.crt")
             .with("PGSSLKEY", "{dir}/own.key"),
+        connects("{tcp} sslcert={dir}/marked.crt sslkey={dir}/marked.key", "client=/CN=postgres"),
         refused("{secure}", "client certificate"),
+        refused("{tcp} sslcert={dir}/absent.crt", "client certificate").but_psql_connects("tls=no"),
         refused("{secure} sslcertmode=disable", "client certificate").with("HOME", "{dir}/home").since(16),
         refused("{secure} sslcert={dir}/else.crt sslkey={dir}/else.key", "certificate authentication failed"),
         refused("{secure} sslcert={dir}/forged.crt sslkey={dir}/forged.key", "alert"),
@@ -142,6 +149,50 @@ async fn a_client_certificate_logs_in() {
         refused("{secure} sslcert={dir}/own.crt", "postgresql.key"),
     ];
     oracle.check(cases).await;
+}
+
+#[tokio::test]
+async fn a_key_that_is_given_in_place_of_its_path_is_never_shown() {
+    let (_postgres, oracle, authority) = server(Postgres::builder(), "db", &[]);
+    let own = authority.issue("postgres", &[]).unwrap();
+    let url = oracle.expand(&format!("{{tcp}} sslcert={}", oracle.file("own.crt", &own.certificate).display()));
+    let lines: Vec<&str> = own.key.lines().filter(|line| !line.starts_with('-')).collect();
+
+    for text in [own.key.clone(), own.key.replace('\n', r"\n"), lines.join("\n"), lines.concat()] {
+        let error = builder(&url).environment([("PGSSLKEY", &text)]).connect().await.map(drop).unwrap_err();
+        let shown = format!("{error} {error:?}");
+        assert!(shown.contains("sslkey is a path") && !lines.iter().any(|line| shown.contains(line)), "{shown}");
+    }
+
+    // With its line breaks lost, the file is one line, which the PEM parser's own error would quote.
+    oracle.file("flat.pem", &(own.certificate + &own.key).replace('\n', ""));
+    oracle.check([refused("{tcp} sslcert={dir}/flat.pem", "line breaks").but_psql_connects("tls=no")]).await;
+}
+
+#[tokio::test]
+async fn roots_from_memory_verify_the_chain_and_the_name_by_default() {
+    let (_postgres, oracle, authority) = server(Postgres::builder(), "db", &["db.test"]);
+    let connect = async |more: &str, pem: &str| {
+        let url = oracle.expand(&format!("{{tcp}} hostaddr=127.0.0.1 sslrootcert={{dir}}/stranger.crt {more}"));
+        let mut connection = builder(&url).root_certificates(pem).connect().await.map_err(|error| error.to_string())?;
+        let sql = "select ssl from pg_stat_ssl where pid = pg_backend_pid()";
+        Ok::<bool, String>(connection.query_one(sql, &[]).await.unwrap().get(0))
+    };
+    let root = authority.certificate();
+    for pem in [root.clone(), root.replace('\n', r"\n"), format!("\n{root}").replace('\n', "\n    ")] {
+        assert_eq!(connect("host=db.test", &pem).await, Ok(true));
+    }
+    assert_eq!(connect("host=other.test sslmode=verify-ca", &root).await, Ok(true));
+    let stranger = Authority::new("stranger").unwrap().certificate();
+    for (more, pem, expected) in [
+        ("host=other.test", root.as_str(), "not valid for name"),
+        ("host=db.test", &stranger, "UnknownIssuer"),
+        ("host=db.test sslmode=prefer", &stranger, "UnknownIssuer"),
+        ("host=db.test", "", "root_certificates"),
+    ] {
+        let error = connect(more, pem).await.unwrap_err();
+        assert!(error.contains(expected), "{more}: {error}");
+    }
 }
 
 #[tokio::test]

@@ -24,12 +24,35 @@ pub enum ConfigError {
          a password with spaces goes in single quotes, and in a URI & is written %26"
     )]
     AfterPassword,
-    /// The password ended up inside another setting's value.
-    #[error("the value of {0} runs on into the password; is a separator missing, or an empty value not written ''?")]
-    SwallowedPassword(&'static str),
+    /// The next setting ended up inside this one's value.
+    #[error(
+        "the value of {setting} runs on into {next}; pairs have spaces between them, a URI has ? before its first \
+         setting and & before each other, and an empty value is written ''"
+    )]
+    RunsOn {
+        /// The key, or the variable that the value came from.
+        setting: &'static str,
+        /// What it swallowed.
+        next: &'static str,
+    },
     /// libpq has no such key.
-    #[error("unknown connection setting \"{0}\"")]
-    UnknownKey(String),
+    #[error("unknown connection setting \"{name}\": {}", advice.as_deref().unwrap_or("libpq has no such key, so remove it"))]
+    UnknownKey {
+        /// The key.
+        name: String,
+        /// What to write instead.
+        advice: Option<String>,
+    },
+    /// A file's contents were given in place of its path.
+    #[error("{key} is a path, but {setting} holds a file's contents; {remedy}")]
+    NotAPath {
+        /// The key.
+        key: &'static str,
+        /// The key again, or the variable that the value came from.
+        setting: &'static str,
+        /// What to do.
+        remedy: &'static str,
+    },
     /// A value is not one that its key takes.
     #[error("{setting} must be {expected}")]
     InvalidValue {
@@ -47,7 +70,7 @@ pub enum ConfigError {
         feature: &'static str,
     },
     /// The settings demand TLS, and the crate was built without it.
-    #[error("sslmode demands TLS, but pgweir was built without its \"tls\" feature")]
+    #[error("the settings demand TLS, but pgweir was built without its \"tls\" feature")]
     TlsNotBuilt,
     /// Anyone can get a certificate from a public authority, so those prove nothing unless the name is checked.
     #[error("sslrootcert=system needs sslmode=verify-full")]
@@ -69,10 +92,10 @@ pub enum ConfigError {
     #[error("service \"{0}\" is not defined in PGSERVICEFILE, ~/.pg_service.conf or PGSYSCONFDIR/pg_service.conf")]
     UnknownService(String),
     /// A service file could not be opened.
-    #[error("could not read the service file {}: {cause}", path.display())]
+    #[error("could not read the service file, {file}: {cause}")]
     UnreadableServiceFile {
-        /// The file.
-        path: PathBuf,
+        /// The file, as far as it is safe to show.
+        file: String,
         /// The operating system's reason.
         cause: std::io::ErrorKind,
     },

@@ -57,7 +57,11 @@ impl fmt::Display for Host {
 
 pub(super) fn list(options: &Options) -> Result<Vec<Host>, ConfigError> {
     let split = |key| options.text(key).map_or(Vec::new(), |text| text.split(',').map(str::trim).collect());
-    let (names, ips, ports) = (split(Key::Host), split(Key::Hostaddr), split(Key::Port));
+    let (names, ips, mut ports) = (split(Key::Host), split(Key::Hostaddr), split(Key::Port));
+    // A URI with several hosts and no ports gives a list of empty ports, which must also suit a host set by field.
+    if ports.iter().all(|port| port.is_empty()) {
+        ports.clear();
+    }
     let hosts = if names.is_empty() { ips.len().max(1) } else { names.len() };
     let mismatch = |key, entries| Err(ConfigError::ListMismatch { setting: options.setting(key), entries, hosts });
     if !ips.is_empty() && ips.len() != hosts {

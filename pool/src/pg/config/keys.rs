@@ -3,7 +3,7 @@
 macro_rules! keys {
     ($($key:ident $name:literal $($variable:literal)?,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub(super) enum Key { $($key,)* }
+        pub(crate) enum Key { $($key,)* }
 
         impl Key {
             pub(super) const ALL: &[Key] = &[$(Key::$key,)*];
@@ -102,7 +102,7 @@ pub(super) const UNSUPPORTED: &[(Key, &str, &[&str])] = &[
 ];
 
 impl Key {
-    pub(super) fn named(name: &str) -> Option<Key> {
+    pub(crate) fn named(name: &str) -> Option<Key> {
         Key::ALL.iter().copied().find(|key| key.name() == name)
     }
 
@@ -110,8 +110,12 @@ impl Key {
         matches!(self, Key::Password | Key::Sslpassword | Key::OauthClientSecret)
     }
 
-    /// Whether `name` starts as some key does, which makes it far likelier a typing slip than part of a password.
-    pub(super) fn resembles_one(name: &str) -> bool {
-        name.get(..4).is_some_and(|start| Key::ALL.iter().any(|key| key.name().starts_with(start)))
+    /// Whether a value that looks like further settings may be just what was meant.
+    pub(super) fn is_free_text(self) -> bool {
+        self.is_secret() || matches!(self, Key::Options | Key::ApplicationName | Key::FallbackApplicationName)
+    }
+
+    pub(super) fn is_path(self) -> bool {
+        matches!(self, Key::Passfile | Key::Sslrootcert | Key::Sslcert | Key::Sslkey)
     }
 }

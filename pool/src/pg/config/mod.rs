@@ -1,11 +1,13 @@
 //! Where to connect and how, read as libpq reads it: the connection string, then the service file, then the
-//! environment, then the defaults.
+//! environment, then the defaults. Settings that are given by field come before all of these.
 //!
 //! No error and no `Debug` output holds a password or a piece of one. Since a mistyped string can put a password
 //! anywhere, errors name keys and never quote values.
 
 mod choices;
 mod error;
+mod file;
+mod foreign;
 mod hosts;
 mod keys;
 mod options;
@@ -20,14 +22,19 @@ mod uri;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use choices::{AllowedAuth, AuthMethod, ChannelBinding, SslMode, Target};
 pub use error::ConfigError;
+pub(crate) use file::SettingFile;
+#[cfg(feature = "serde")]
+pub(crate) use foreign::advice_for;
 pub(crate) use hosts::{Address, Host};
-use keys::Key;
+pub(crate) use keys::Key;
+pub(crate) use passfile::NoPassword;
 #[cfg(feature = "tls")]
-pub(crate) use transport::{Roots, TlsFile, TlsVersion};
+pub(crate) use transport::{Roots, TlsVersion};
 pub(crate) use transport::{TcpSettings, TlsSettings};
 
 /// The `PG*` variables and `HOME`. Without `HOME`, no file is read unless it is named.
@@ -55,6 +62,14 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Settings that are given one at a time, and so need no quoting. It has no `Debug`, because it holds the password.
+#[derive(Clone, Default)]
+pub(crate) struct Fields {
+    pub(crate) values: Vec<(Key, String)>,
+    /// PEM text, which takes the place of `sslrootcert`.
+    pub(crate) root_certificates: Option<Arc<[u8]>>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     /// Never empty.
@@ -72,13 +87,16 @@ pub(crate) struct Config {
     pub(crate) allowed_auth: AllowedAuth,
     pub(crate) target: Target,
     pub(crate) password: Option<Secret>,
-    passfile: Option<PathBuf>,
+    passfile: Option<SettingFile>,
 }
 
 impl Config {
     /// Reads a URI or `key=value` pairs. The only file that it opens is the service file, if a service is named.
-    pub(crate) fn parse(text: &str, environment: &Environment) -> Result<Config, ConfigError> {
+    pub(crate) fn parse(text: &str, fields: Fields, environment: &Environment) -> Result<Config, ConfigError> {
         let mut options = syntax::parse(text)?;
+        for (key, value) in fields.values {
+            options.set_field(key, value)?;
+        }
         service::apply(&mut options, environment)?;
         options.fill_from(environment)?;
         options.refuse_unsupported()?;
@@ -96,22 +114,19 @@ impl Config {
             options: owned(Key::Options),
             connect_timeout: options.count(Key::ConnectTimeout)?.filter(|&n| n > 0).map(transport::seconds),
             tcp: TcpSettings::read(&options)?,
-            tls: TlsSettings::read(&options, home.as_deref())?,
+            tls: TlsSettings::read(&options, fields.root_certificates, home.as_deref())?,
             channel_binding: options.choice(Key::ChannelBinding, ChannelBinding::WORDS)?.unwrap_or_default(),
             allowed_auth: options.text(Key::RequireAuth).map_or(Ok(AllowedAuth::ANY), AllowedAuth::parse)?,
             target: options.choice(Key::TargetSessionAttrs, Target::WORDS)?.unwrap_or_default(),
             password: owned(Key::Password).map(Secret::from),
-            passfile: owned(Key::Passfile).map(PathBuf::from).or_else(|| Some(home?.join(".pgpass"))),
+            passfile: options.file(Key::Passfile, home.map(|home| home.join(".pgpass"))),
         })
     }
 
-    /// The password that was given, or else the password file's. The file is read each time, so that a rotated
-    /// password is picked up, and so this blocks.
-    pub(crate) fn password_for(&self, host: &Host) -> Option<Secret> {
-        self.password.clone().or_else(|| {
-            let wanted = [&host.name_in_passfile(), &host.port.to_string(), &self.database, &self.user];
-            passfile::look_up(self.passfile.as_deref()?, wanted.map(String::as_str))
-        })
+    /// The password file is read each time, so that a rotated password is picked up. This blocks.
+    pub(crate) fn password_from_file(&self, host: &Host) -> Result<Secret, NoPassword> {
+        let wanted = [&host.name_in_passfile(), &host.port.to_string(), &self.database, &self.user];
+        passfile::look_up(self.passfile.as_ref().ok_or(NoPassword::NoFile)?, wanted.map(String::as_str))
     }
 }
 

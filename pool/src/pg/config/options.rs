@@ -1,9 +1,10 @@
 //! The settings as text, gathered from each source in turn, and read back as numbers or choices.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::keys::{Key, UNSUPPORTED};
-use super::{ConfigError, Environment, variable};
+use super::{ConfigError, Environment, SettingFile, foreign, variable};
 
 /// It has no `Debug`, because it holds the password.
 #[derive(Default)]
@@ -18,14 +19,24 @@ struct Value {
 }
 
 impl Options {
-    /// Sets a key, replacing an earlier value.
+    /// Sets a key from the connection string, replacing an earlier value.
     pub(super) fn set(&mut self, key: Key, text: String) -> Result<(), ConfigError> {
+        check_separate(key, &text, key.name())?;
+        self.store(key, text, key.name())
+    }
+
+    /// Sets a key to a value that was given by itself, and so cannot have run on into another.
+    pub(super) fn set_field(&mut self, key: Key, text: String) -> Result<(), ConfigError> {
         self.store(key, text, key.name())
     }
 
     /// Sets a key only if no earlier source has. An empty value counts as set, as it does in libpq.
     pub(super) fn fill(&mut self, key: Key, text: &str, setting: &'static str) -> Result<(), ConfigError> {
-        if self.values.contains_key(&key) { Ok(()) } else { self.store(key, text.to_owned(), setting) }
+        if self.values.contains_key(&key) {
+            return Ok(());
+        }
+        check_separate(key, text, setting)?;
+        self.store(key, text.to_owned(), setting)
     }
 
     pub(super) fn fill_from(&mut self, environment: &Environment) -> Result<(), ConfigError> {
@@ -41,10 +52,7 @@ impl Options {
         if text.contains('\0') {
             return Err(ConfigError::InvalidValue { setting, expected: "free of NUL characters".to_owned() });
         }
-        // `user= password=x` makes "password=x" the user's name, which the server's refusal would then repeat.
-        if !key.is_secret() && key != Key::Options && text.to_ascii_lowercase().contains("password=") {
-            return Err(ConfigError::SwallowedPassword(setting));
-        }
+        check_misplaced(key, &text, setting)?;
         // The older spelling of sslmode takes its place, so that the usual order of precedence holds.
         match key {
             Key::Requiressl if setting != key.name() && self.values.contains_key(&Key::Sslmode) => None,
@@ -71,13 +79,26 @@ impl Options {
         self.values.get(&key).map(|value| value.text.as_str()).filter(|text| !text.is_empty())
     }
 
-    /// A whole number. A negative one reads as zero, which every such key takes to mean "no value of mine".
+    pub(super) fn file(&self, key: Key, default: Option<PathBuf>) -> Option<SettingFile> {
+        match self.text(key) {
+            Some(path) => Some(SettingFile { path: path.into(), named_by: Some(key.name()) }),
+            None => default.map(|path| SettingFile { path, named_by: None }),
+        }
+    }
+
+    /// A whole number. A negative one reads as zero, which every such key takes to mean "not set".
     pub(super) fn count(&self, key: Key) -> Result<Option<u32>, ConfigError> {
-        let parse = |text: &str| text.trim().parse::<i32>().map_err(|_| self.invalid(key, "a whole number"));
+        let expected = match key {
+            Key::ConnectTimeout | Key::KeepalivesIdle | Key::KeepalivesInterval => "a whole number of seconds",
+            Key::TcpUserTimeout => "a whole number of milliseconds",
+            Key::Keepalives | Key::Sslsni => "1 or 0",
+            _ => "a whole number",
+        };
+        let parse = |text: &str| text.trim().parse::<i32>().map_err(|_| self.invalid(key, expected));
         Ok(self.text(key).map(parse).transpose()?.map(|number| number.max(0).unsigned_abs()))
     }
 
-    /// The meaning of one of `words`. An empty value is an error, lest `sslmode=$UNSET` quietly mean the default.
+    /// The meaning of one of `words`. An empty value is an error, so that `sslmode=$UNSET` is noticed.
     pub(super) fn choice<T: Copy>(&self, key: Key, words: &[(&str, T)]) -> Result<Option<T>, ConfigError> {
         let Some(value) = self.values.get(&key) else { return Ok(None) };
         match words.iter().find(|(word, _)| word.eq_ignore_ascii_case(value.text.trim())) {
@@ -99,5 +120,38 @@ impl Options {
 
     pub(super) fn setting(&self, key: Key) -> &'static str {
         self.values.get(&key).map_or(key.name(), |value| value.setting)
+    }
+}
+
+/// Refuses a value that has swallowed the next setting. In `user= password=x` the user's name is "password=x", which
+/// the server's refusal would repeat. In `/shop&sslmode=require`, the demand for TLS would be lost.
+fn check_separate(key: Key, text: &str, setting: &'static str) -> Result<(), ConfigError> {
+    let is_key_before = |(equals, _)| {
+        let rest = text[..equals].trim_end_matches(|c: char| c.is_alphabetic() || c == '_');
+        !rest.ends_with('/') && foreign::is_setting(&text[rest.len()..equals])
+    };
+    if !key.is_secret() && key != Key::Options && text.to_ascii_lowercase().contains("password=") {
+        Err(ConfigError::RunsOn { setting, next: "the password" })
+    } else if !key.is_free_text() && text.match_indices('=').any(is_key_before) {
+        Err(ConfigError::RunsOn { setting, next: "another setting" })
+    } else {
+        Ok(())
+    }
+}
+
+/// Refuses a key, a password file's line or a whole URI in a setting that later messages would quote.
+fn check_misplaced(key: Key, text: &str, setting: &'static str) -> Result<(), ConfigError> {
+    // The second is the first in base64, which is how many secret stores hold a file.
+    let is_pem = text.contains("-----BEGIN") || text.starts_with("LS0tLS1CRUdJTi");
+    if key.is_path() && (is_pem || (key == Key::Passfile && text.matches(':').count() >= 4)) {
+        let remedy = match key {
+            Key::Sslrootcert => "give the text to the builder's root_certificates method instead",
+            _ => "save them in a file with mode 0600, and give its path",
+        };
+        Err(ConfigError::NotAPath { key: key.name(), setting, remedy })
+    } else if matches!(key, Key::Dbname | Key::User | Key::Service) && text.contains("://") {
+        Err(ConfigError::InvalidValue { setting, expected: "a name, and not a whole URI".to_owned() })
+    } else {
+        Ok(())
     }
 }

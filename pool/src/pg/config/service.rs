@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::keys::Key;
 use super::options::Options;
 use super::syntax::{key_named, missing_equals};
-use super::{ConfigError, Environment, home, variable};
+use super::{ConfigError, Environment, SettingFile, home, variable};
 
 /// Fills in what the connection string left out, if it or the environment names a service.
 pub(super) fn apply(options: &mut Options, environment: &Environment) -> Result<(), ConfigError> {
@@ -22,9 +22,13 @@ pub(super) fn apply(options: &mut Options, environment: &Environment) -> Result<
         let bytes = match fs::read(&path) {
             Ok(bytes) => bytes,
             Err(error) if error.kind() == ErrorKind::NotFound && named.as_ref() != Some(&path) => continue,
-            Err(error) => return Err(ConfigError::UnreadableServiceFile { path, cause: error.kind() }),
+            Err(error) => {
+                let named_by = (named.as_ref() == Some(&path)).then_some("PGSERVICEFILE");
+                let file = SettingFile { path, named_by }.describe();
+                return Err(ConfigError::UnreadableServiceFile { file, cause: error.kind() });
+            }
         };
-        let text = String::from_utf8_lossy(&bytes);
+        let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
         let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
         if !lines.any(|(_, line)| line.starts_with(&format!("[{service}]"))) {
             continue;
@@ -45,7 +49,11 @@ fn apply_line(options: &mut Options, line: &str) -> Result<(), ConfigError> {
     let (name, value) = line.split_once('=').ok_or_else(|| missing_equals(None))?;
     match key_named(name.trim_end(), None)? {
         Key::Service => Err(ConfigError::Unsupported { setting: "service", feature: "one service inside another" }),
-        // libpq has no space around the =. Someone who put one before it did not mean the one after it either.
+        key if !key.is_free_text() && (value.trim_start().starts_with(['"', '\'']) || value.contains(" #")) => {
+            let expected = "written bare, since quotes or a comment would be part of the value".to_owned();
+            Err(ConfigError::InvalidValue { setting: key.name(), expected })
+        }
+        // libpq allows no space around the =. If there is one before it, the one after it is not part of the value.
         key => options.fill(key, if name.ends_with(' ') { value.trim_start() } else { value }, key.name()),
     }
 }

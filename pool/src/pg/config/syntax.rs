@@ -2,13 +2,16 @@
 
 use super::keys::Key;
 use super::options::Options;
-use super::{ConfigError, uri};
+use super::{ConfigError, foreign, uri};
+
+/// A longer word is no driver's key. It may be part of a secret, so it is not shown.
+const LONGEST_NAME: usize = 40;
 
 pub(super) fn parse(text: &str) -> Result<Options, ConfigError> {
     let text = unwrap_pasted(text);
     match text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://")) {
         Some(rest) => uri::parse(rest),
-        None => parse_pairs(text),
+        None => foreign::form(text).map_or_else(|| parse_pairs(text), |flaw| Err(ConfigError::Syntax(flaw))),
     }
 }
 
@@ -23,11 +26,14 @@ fn unwrap_pasted(text: &str) -> &str {
 /// Looks up a key. `previous` is the key before it, if that one's value had no closing quote to mark its end.
 pub(super) fn key_named(name: &str, previous: Option<Key>) -> Result<Key, ConfigError> {
     Key::named(name).ok_or_else(|| {
-        let is_word = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
-        if previous.is_some_and(Key::is_secret) && !(is_word && Key::resembles_one(name)) {
+        let is_word = (1..=LONGEST_NAME).contains(&name.len())
+            && name.chars().all(|c| c.is_alphanumeric() || "_-.[] ".contains(c));
+        // A name that there is advice for is far more likely to be a key than the rest of a password.
+        let advice = if is_word { foreign::advice_for(name, &[]) } else { None };
+        if previous.is_some_and(Key::is_secret) && advice.is_none() {
             ConfigError::AfterPassword
         } else if is_word {
-            ConfigError::UnknownKey(name.to_owned())
+            ConfigError::UnknownKey { name: name.to_owned(), advice }
         } else {
             ConfigError::UnknownForm
         }
@@ -38,7 +44,7 @@ pub(super) fn key_named(name: &str, previous: Option<Key>) -> Result<Key, Config
 pub(super) fn missing_equals(previous: Option<Key>) -> ConfigError {
     match previous {
         Some(key) if key.is_secret() => ConfigError::AfterPassword,
-        _ => ConfigError::Syntax("a key with no = after it"),
+        _ => ConfigError::Syntax("a word with no = after it; write key=value, with a value that has spaces in ' '"),
     }
 }
 

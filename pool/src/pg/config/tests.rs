@@ -10,7 +10,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn parse_in(text: &str, variables: &[(&str, &str)]) -> Result<Config, ConfigError> {
-    Config::parse(text, &variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect())
+    let variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned()));
+    Config::parse(text, Fields::default(), &variables.collect())
 }
 
 fn parse(text: &str) -> Config {
@@ -18,7 +19,8 @@ fn parse(text: &str) -> Config {
 }
 
 fn password(config: &Config) -> Option<String> {
-    config.password_for(&config.hosts[0]).map(|secret| String::from_utf8(secret.0).unwrap())
+    let secret = config.password.clone().or_else(|| config.password_from_file(&config.hosts[0]).ok());
+    secret.map(|secret| String::from_utf8(secret.0).unwrap())
 }
 
 fn summary(config: &Config) -> String {
@@ -43,6 +45,7 @@ fn both_forms_give_the_user_password_hosts_and_database() {
         ("\u{feff} \"postgres://u:p@h/d\"\r\n", "u p h:5432 d"),
         ("psql 'postgres://u:p@h/d'", "u p h:5432 d"),
         ("'host=h user=u'", "u - h:5432 u"),
+        ("password=a;user=b host=h user=u sslkey=/keys/user=u/key", "u a;user=b h:5432 u"),
     ] {
         assert_eq!(summary(&parse(text)), expected, "{text}");
     }
@@ -70,7 +73,7 @@ fn a_build_without_tls_refuses_to_pretend() {
 #[test]
 fn the_string_beats_the_service_file_which_beats_the_environment() {
     let home = tempfile::tempdir().unwrap();
-    let services = "[other]\r\nbogus=1\r\n[shop]\r\n# note\r\nhost=filed\r\nport = 7\r\n[last]\r\nuser=no\r\n";
+    let services = "[other]\r\nbogus=1\r\n[shop]\r\n# note\r\nhost=filed\r\nport = 7\r\n[last]\ruser='no'\r";
     fs::write(home.path().join(".pg_service.conf"), services).unwrap();
     let home = home.path().to_str().unwrap();
     let variables = [("HOME", home), ("PGSERVICE", "shop"), ("PGPORT", "8"), ("PGUSER", "env"), ("PGSSLMODE", "")];
@@ -78,6 +81,8 @@ fn the_string_beats_the_service_file_which_beats_the_environment() {
 
     let error = parse_in("service=other", &variables).unwrap_err().to_string();
     assert!(error.starts_with("line 2 of the service file") && error.contains("bogus"), "{error}");
+    let error = parse_in("service=last", &variables).unwrap_err().to_string();
+    assert!(error.starts_with("line 8 of") && error.contains("user must be written bare"), "{error}");
     assert_eq!(parse_in("service=absent", &variables).unwrap_err(), ConfigError::UnknownService("absent".into()));
 }
 
@@ -124,6 +129,35 @@ fn each_mistake_is_named_and_the_password_is_not() {
     for (text, expected) in [
         ("postgres://u:SECRET@h/d?pgbouncer=true", "\"pgbouncer\""),
         ("password=SECRET sslmod=require", "\"sslmod\""),
+        ("password=SECRET database=shop", "\"database\": write dbname"),
+        ("password=SECRET sslMode=require", "write sslmode"),
+        ("password=SECRET PGHOST=db", "write host"),
+        ("password=SECRET dbnmae=shop", "did you mean dbname?"),
+        ("password=SECRET keepalives_retries=3", "write keepalives_count"),
+        ("username=u pwd=SECRET", "write user"),
+        ("postgres://h?password=SECRET&amp;sslmode=require", "write & alone"),
+        ("postgres://u:SECRET@h/d?schema=public&application_name=a@b", "options=-csearch_path="),
+        ("postgres://u:SECRET@h/d?connection_limit=5", "max_size"),
+        ("postgres://u:SECRET@h/d?currentSchema=shop", "search_path"),
+        ("postgres://u:SECRET@h/d?ApplicationName=shop", "write application_name"),
+        ("postgres://u:SECRET@h/d?statement-cache-capacity=0", "remove it"),
+        ("postgres://u:SECRET@h/d?ssl=require", "sslmode=require"),
+        ("postgres://u:SECRET@h/d&sslmode=require", "dbname runs on into another setting"),
+        ("postgres://u:SECRET@h/d?sslmode=require?connect_timeout=1", "sslmode runs on"),
+        (r"postgres://u:SECRET@h/d?sslmode=require\u0026channel_binding=require", "sslmode runs on"),
+        ("host=h,user=u,pwd=SECRET", "host runs on"),
+        ("Host=a;Username=b;Password=SECRET", "semicolons"),
+        ("User ID=b; Password=SECRET; SSL Mode=Require;", "semicolons"),
+        ("Password=SECRET;Host=a", "semicolons"),
+        ("host=a; user=b", "semicolons"),
+        ("pgsql:host=a;dbname=b;password=SECRET", "semicolons"),
+        ("jdbc:postgresql://h/d?user=u&password=SECRET", "jdbc:"),
+        ("postgresql+asyncpg://u:SECRET@h/d", "remove the +"),
+        ("DATABASE_URL=postgres://u:SECRET@h/d", "connection string alone"),
+        ("dbname=postgres://u:SECRET@h/d", "not a whole URI"),
+        ("sslkey=-----BEGIN PRIVATE KEY-----\nSECRET=", "sslkey is a path"),
+        ("sslcert=LS0tLS1CRUdJTiSECRET", "sslcert is a path"),
+        ("sslrootcert='-----BEGIN CERTIFICATE-----'", "root_certificates"),
         ("password='SECRET' bogus=1", "\"bogus\""),
         ("postgres://u:SECRET@SECRET@h/d", "%40"),
         ("postgres://u:1/SECRET@h/d", "%2F"),
@@ -145,7 +179,7 @@ fn each_mistake_is_named_and_the_password_is_not() {
         ("host=a,b,c port=1,2", "port has 2 entries for 3 hosts"),
         ("sslmode=", "sslmode must be one of disable, allow"),
         ("sslmode=prefer sslrootcert=system", "verify-full"),
-        ("connect_timeout=5s", "connect_timeout must be a whole number"),
+        ("connect_timeout=5s", "connect_timeout must be a whole number of seconds"),
         ("require_auth=md5,!none", "require_auth must be"),
         ("sslpassword=SECRET", "encrypted client key"),
         ("sslcrl=list.pem", "revocation"),

@@ -1,13 +1,14 @@
 //! The settings for the layers beneath the protocol: TCP and TLS.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::TcpKeepalive;
 
 use super::keys::Key;
 use super::options::Options;
-use super::{ConfigError, SslMode};
+use super::{ConfigError, SettingFile, SslMode};
 
 // libpq leaves these to the system, which takes over two hours to notice a vanished server. Ours take a minute.
 const KEEPALIVE_IDLE_SECONDS: u32 = 30;
@@ -53,8 +54,8 @@ pub(super) fn seconds(count: u32) -> Duration {
 pub(crate) struct TlsSettings {
     pub(crate) mode: SslMode,
     pub(crate) roots: Option<Roots>,
-    pub(crate) certificate: Option<TlsFile>,
-    pub(crate) key: Option<TlsFile>,
+    pub(crate) certificate: Option<SettingFile>,
+    pub(crate) key: Option<SettingFile>,
     /// Where libpq would find a revocation list without being told.
     pub(crate) default_revocations: Option<PathBuf>,
     pub(crate) sends_server_name: bool,
@@ -64,14 +65,8 @@ pub(crate) struct TlsSettings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Roots {
     System,
-    File(TlsFile),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct TlsFile {
-    pub(crate) path: PathBuf,
-    /// A default file is usually absent. One that someone named is expected to be there.
-    pub(crate) is_named: bool,
+    File(SettingFile),
+    Pem(Arc<[u8]>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,17 +84,19 @@ const TLS_VERSIONS: &[(&str, TlsVersion)] = &[
 ];
 
 impl TlsSettings {
-    pub(super) fn read(options: &Options, home: Option<&Path>) -> Result<TlsSettings, ConfigError> {
+    pub(super) fn read(options: &Options, pem: Option<Arc<[u8]>>, home: Option<&Path>) -> Result<Self, ConfigError> {
         let in_home = |name| Some(home?.join(".postgresql").join(name));
-        let file = |key, default| match options.text(key) {
-            Some(path) => Some(TlsFile { path: path.into(), is_named: true }),
-            None => in_home(default).map(|path| TlsFile { path, is_named: false }),
+        let roots = match pem {
+            Some(pem) => Some(Roots::Pem(pem)),
+            None if options.text(Key::Sslrootcert) == Some("system") => Some(Roots::System),
+            None => options.file(Key::Sslrootcert, in_home("root.crt")).map(Roots::File),
         };
-
-        let system_roots = options.text(Key::Sslrootcert) == Some("system");
-        let default_mode = if system_roots { SslMode::VerifyFull } else { SslMode::Prefer };
+        let default_mode = match roots {
+            Some(Roots::System | Roots::Pem(_)) => SslMode::VerifyFull,
+            Some(Roots::File(_)) | None => SslMode::Prefer,
+        };
         let mode = options.choice(Key::Sslmode, SslMode::WORDS)?.unwrap_or(default_mode);
-        if system_roots && mode != SslMode::VerifyFull {
+        if roots == Some(Roots::System) && mode != SslMode::VerifyFull {
             return Err(ConfigError::WeakModeForSystemRoots);
         }
         if mode >= SslMode::Require && !cfg!(feature = "tls") {
@@ -116,9 +113,9 @@ impl TlsSettings {
             !options.text(Key::Sslcertmode).is_some_and(|mode| mode.eq_ignore_ascii_case("disable"));
         Ok(TlsSettings {
             mode,
-            roots: if system_roots { Some(Roots::System) } else { file(Key::Sslrootcert, "root.crt").map(Roots::File) },
-            certificate: file(Key::Sslcert, "postgresql.crt").filter(|_| offers_certificate),
-            key: file(Key::Sslkey, "postgresql.key"),
+            roots,
+            certificate: options.file(Key::Sslcert, in_home("postgresql.crt")).filter(|_| offers_certificate),
+            key: options.file(Key::Sslkey, in_home("postgresql.key")),
             default_revocations: in_home("root.crl"),
             sends_server_name: options.count(Key::Sslsni)? != Some(0),
             versions: oldest..=newest,

@@ -5,18 +5,22 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::ConfigError;
 use super::keys::Key;
 use super::options::Options;
 use super::syntax::{key_named, missing_equals};
+use super::{ConfigError, foreign};
 
 pub(super) fn parse(text: &str) -> Result<Options, ConfigError> {
     let (credentials, rest) = split_credentials(text);
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+    if query.contains("&amp;") {
+        return Err(ConfigError::Syntax("&amp; in it, as HTML and XML write it; write & alone"));
+    }
     // An @ or / in a password ends the credentials early, and the rest would pass for a host or a database and
     // show up in connection errors. The real @ is then left over, somewhere that it does not belong.
     let up_to_last_at = query.rsplit_once('@').map(|(before, _)| before.split('&'));
-    let stray_at = location.contains('@') || up_to_last_at.is_some_and(|mut pairs| !pairs.all(is_setting));
+    let is_named = |pair: &str| pair.split_once('=').is_some_and(|(name, _)| foreign::is_setting(name));
+    let stray_at = location.contains('@') || up_to_last_at.is_some_and(|mut pairs| !pairs.all(is_named));
     if stray_at && text.rsplit_once('@').is_some_and(|(before, _)| before.contains(':')) {
         return Err(ConfigError::UnescapedPassword);
     }

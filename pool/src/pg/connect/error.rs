@@ -5,10 +5,13 @@ use std::io;
 use std::time::Duration;
 
 use crate::error::{BoxError, Error, ErrorKind};
-use crate::pg::config::{AuthMethod, Target};
+use crate::pg::config::{AuthMethod, NoPassword, Target};
 use crate::pg::db_error::DbError;
 use crate::pg::loss::Loss;
 use crate::pg::wire::frame::Violation;
+
+/// postgres-protocol refuses more, so that an impostor cannot keep the client hashing for minutes.
+pub(super) const MAX_SCRAM_ITERATIONS: u32 = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -35,10 +38,12 @@ pub(crate) enum Failure {
     #[error(transparent)]
     TlsSetup(#[from] crate::pg::tls::TlsError),
     #[cfg(feature = "tls")]
-    #[error("TLS failed: {0}")]
+    #[error("TLS failed: {0}{advice}", advice = crate::pg::tls::advice_for(.0))]
     Tls(rustls::Error),
-    #[error("the server asks for a password, and none is given in the connection string, PGPASSWORD or .pgpass")]
-    NoPassword,
+    #[error("the server asks for a password, but the settings and PGPASSWORD have none, and {0}")]
+    NoPassword(NoPassword),
+    #[error("{0}; the password came from the password file, where a space at the end of the line is part of it")]
+    WrongPasswordInFile(DbError),
     #[error("the password contains a NUL character")]
     NulInPassword,
     #[error("the password callback failed: {0}")]
@@ -51,6 +56,11 @@ pub(crate) enum Failure {
     NoChannelBinding,
     #[error("the server failed SCRAM authentication: {0}")]
     Scram(io::Error),
+    #[error(
+        "the role's password is stored with {0} SCRAM iterations, and the limit is {MAX_SCRAM_ITERATIONS}: \
+         lower scram_iterations on the server, and set the password again"
+    )]
+    ScramIterations(u32),
     #[error("the server skipped the step of SCRAM in which it proves that it knows the password")]
     ScramUnfinished,
     #[error("the server is not what target_session_attrs={0} asks for")]
@@ -115,7 +125,7 @@ impl ConnectError {
 
     pub fn db_error(&self) -> Option<&DbError> {
         self.attempts.iter().find_map(|(_, failure)| match failure {
-            Failure::Refused(error) => Some(error),
+            Failure::Refused(error) | Failure::WrongPasswordInFile(error) => Some(error),
             Failure::Hook(error) | Failure::FirstQuery(error) => error.as_db_error(),
             _ => None,
         })

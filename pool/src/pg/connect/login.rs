@@ -9,7 +9,7 @@ use postgres_protocol::message::backend::{AuthenticationSaslBody, Message};
 use postgres_protocol::message::frontend;
 
 use super::dial::Route;
-use super::error::Failure;
+use super::error::{Failure, MAX_SCRAM_ITERATIONS};
 use super::{Dialer, blocking};
 use crate::pg::cancel::CancelKey;
 use crate::pg::config::{AuthMethod, ChannelBinding, Host, Secret};
@@ -19,6 +19,8 @@ use crate::pg::session::Session;
 use crate::pg::wire::frame::{Phase, Violation};
 use crate::pg::wire::stream::Stream;
 use crate::pg::wire::{Until, Wire};
+
+const WRONG_PASSWORD: &str = "28P01";
 
 pub(super) struct Login<'dialer> {
     dialer: &'dialer Arc<Dialer>,
@@ -45,7 +47,13 @@ impl<'dialer> Login<'dialer> {
         let own = self.dialer.options.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let parameters = standard.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(own);
         frontend::startup_message(parameters, &mut self.wire.output)?;
-        self.authenticate().await?;
+        let is_from_file = config.password.is_none() && self.dialer.options.password.is_none();
+        self.authenticate().await.map_err(|failure| match failure {
+            Failure::Refused(error) if is_from_file && error.code() == WRONG_PASSWORD => {
+                Failure::WrongPasswordInFile(error)
+            }
+            other => other,
+        })?;
 
         let (mut session, mut key) = (Session::default(), CancelKey { route, process_id: 0, secret: 0 });
         loop {
@@ -121,6 +129,11 @@ impl<'dialer> Login<'dialer> {
         let Message::AuthenticationSaslContinue(challenge) = self.receive().await? else {
             return Err(Failure::ScramUnfinished);
         };
+        let iterations =
+            String::from_utf8_lossy(challenge.data()).split(',').find_map(|a| a.strip_prefix("i=")?.parse().ok());
+        if let Some(iterations) = iterations.filter(|&count| count > MAX_SCRAM_ITERATIONS) {
+            return Err(Failure::ScramIterations(iterations));
+        }
         // Thousands of rounds of hashing would hold up every other task on this worker.
         let mut scram =
             blocking(move || scram.update(challenge.data()).map(|()| scram)).await?.map_err(Failure::Scram)?;
@@ -139,7 +152,7 @@ impl<'dialer> Login<'dialer> {
             return Ok(given.clone());
         }
         let (dialer, host) = (self.dialer.clone(), self.host.clone());
-        blocking(move || dialer.config.password_for(&host)).await?.ok_or(Failure::NoPassword)
+        blocking(move || dialer.config.password_from_file(&host)).await?.map_err(Failure::NoPassword)
     }
 
     async fn receive(&mut self) -> Result<Message, Failure> {

@@ -160,19 +160,17 @@ impl Attempt<'_> {
         }
     }
 
-    /// `allow` and `prefer` try the other way if the first may be why the server said no.
+    /// `allow` and `prefer` try the other way if the server turns the first down.
+    ///
+    /// libpq also drops to plain text when TLS itself fails. We do not, because the cause may be a file or an
+    /// algorithm that psql can use and we cannot, and nobody would notice that the encryption had gone.
     fn next_way(&self, tried: Encryption, failure: &Failure) -> Option<Encryption> {
-        let login_refused = matches!(failure, Failure::Refused(_)) && failure.is_permanent();
-        let tls_failed = match failure {
-            #[cfg(feature = "tls")]
-            Failure::Tls(_) | Failure::TlsSetup(_) => true,
-            other => matches!(other, Failure::HungUp),
-        };
+        let Failure::Refused(refusal) = failure else { return None };
+        // The same code also means a bad certificate or LDAP password. Every translation keeps the file's name.
+        let is_not_admitted = refusal.code() == "28000" && refusal.message().contains("pg_hba.conf");
         match (self.dialer.config.tls.mode, tried, self.peer) {
-            (SslMode::Allow, Encryption::Off, Peer::Tcp(_)) if login_refused => Some(Encryption::IfOffered),
-            (SslMode::Prefer, Encryption::IfOffered, _) if self.encrypted && (login_refused || tls_failed) => {
-                Some(Encryption::Off)
-            }
+            (SslMode::Allow, Encryption::Off, Peer::Tcp(_)) if failure.is_permanent() => Some(Encryption::IfOffered),
+            (SslMode::Prefer, _, _) if self.encrypted && is_not_admitted => Some(Encryption::Off),
             _ => None,
         }
     }

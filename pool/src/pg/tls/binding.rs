@@ -2,11 +2,11 @@
 
 use ring::digest::{self, SHA256, SHA384, SHA512};
 use rustls::ClientConnection;
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
 use x509_cert::der::asn1::{AnyRef, ContextSpecific, ObjectIdentifier};
 use x509_cert::der::oid::db::rfc5912 as oid;
 use x509_cert::spki::AlgorithmIdentifierOwned;
+
+use super::certificate::Certificate;
 
 /// rfc5912's list has no name for it.
 const ECDSA_WITH_SHA_1: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.4.1");
@@ -14,7 +14,7 @@ const ECDSA_WITH_SHA_1: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840
 /// The server's certificate, hashed as it was for its signature. `None` if that names no hash, as with Ed25519.
 pub(crate) fn server_end_point(connection: &ClientConnection) -> Option<Vec<u8>> {
     let der = connection.peer_certificates()?.first()?;
-    let certificate = Certificate::from_der(der).ok()?;
+    let certificate = Certificate::parse(der).ok()?;
     let signature = certificate.signature_algorithm();
     let hash = match if signature.oid == oid::ID_RSASSA_PSS { pss_hash(signature)? } else { signature.oid } {
         // The two broken hashes are replaced by SHA-256.

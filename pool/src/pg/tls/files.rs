@@ -5,27 +5,32 @@ use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
-use x509_cert::Certificate;
-use x509_cert::der::Encode;
+use rustls::sign::{CertifiedKey, SigningKey};
+use x509_cert::der::asn1::{AnyRef, ObjectIdentifier};
+use x509_cert::der::oid::db::rfc5280::{ANY_EXTENDED_KEY_USAGE, ID_KP_SERVER_AUTH};
+use x509_cert::der::{Decode, Tag, Tagged};
 
 use super::TlsError;
-use super::chain::{Known, Trusted};
-use crate::pg::config::{Roots, SslMode, TlsFile, TlsSettings};
+use super::certificate::Certificate;
+use crate::pg::config::{Roots, SettingFile, SslMode, TlsSettings};
 
-/// What can be wrong with a file.
+/// What can be wrong with a file. The PEM parser's own errors are not kept, since they can quote a key.
 #[derive(Debug, thiserror::Error)]
 enum Flaw {
     #[error(transparent)]
     Unreadable(#[from] io::Error),
-    #[error("it is not valid PEM")]
-    NotPem(#[from] pem::Error),
-    #[error("it holds no certificate in PEM form that can be read")]
+    #[error("it is not valid PEM; is it cut short, or has it lost its line breaks?")]
+    NotPem,
+    #[error("it holds no usable certificate in PEM form (UTF-8 text with a line -----BEGIN CERTIFICATE-----)")]
     NoCertificate,
-    #[error("it holds no unencrypted RSA (2048 bits or more), ECDSA or Ed25519 key")]
+    #[error("it holds no private key, as PEM in UTF-8 or as DER")]
     NoKey,
+    #[error("it is encrypted; `openssl pkey` writes it without the passphrase")]
+    Encrypted,
+    #[error("pgweir supports RSA keys of 2048 to 4096 bits, P-256, P-384 and Ed25519, and not others such as P-521")]
+    UnsupportedKey,
     #[error("its group or others have access; it needs `chmod 600`, or 640 if root owns it")]
     Exposed,
     #[error("it does not belong to the client certificate")]
@@ -33,72 +38,99 @@ enum Flaw {
 }
 
 impl Flaw {
-    fn of(self, role: &'static str, path: &Path) -> TlsError {
-        TlsError::File { role, path: path.to_owned(), cause: self.into() }
+    fn of(self, role: &'static str, file: String) -> TlsError {
+        TlsError::File { role, file, cause: self.into() }
     }
 }
 
 /// The roots to check the server against, if it is to be checked.
-pub(super) fn roots(settings: &TlsSettings) -> Result<Option<Arc<Trusted>>, TlsError> {
-    let file = match &settings.roots {
+pub(super) fn roots(settings: &TlsSettings) -> Result<Option<Arc<[Certificate]>>, TlsError> {
+    let is_needed = settings.mode >= SslMode::VerifyCa;
+    let (roots, origin) = match &settings.roots {
         Some(Roots::System) => return system_roots().map(Some),
-        Some(Roots::File(file)) => Some(file),
-        None => None,
+        Some(Roots::Pem(pem)) => (certificates(pem), "the text given to root_certificates".to_owned()),
+        Some(Roots::File(file)) if is_present(file) => {
+            if let Some(list) = settings.default_revocations.as_ref().filter(|list| list.exists()) {
+                return Err(TlsError::RevocationList(list.clone()));
+            }
+            (read_certificates(&file.path), file.describe())
+        }
+        Some(Roots::File(file)) if is_needed => return Err(TlsError::NoRoots(Some(file.describe()))),
+        None if is_needed => return Err(TlsError::NoRoots(None)),
+        Some(Roots::File(_)) | None => return Ok(None),
     };
-    let Some(path) = file.and_then(present) else {
-        let is_needed = settings.mode >= SslMode::VerifyCa;
-        return if is_needed { Err(TlsError::NoRoots(file.map(|file| file.path.clone()))) } else { Ok(None) };
-    };
-    if let Some(list) = settings.default_revocations.as_ref().filter(|list| list.exists()) {
-        return Err(TlsError::RevocationList(list.clone()));
-    }
-    let trusted = certificates(path).and_then(|all| Trusted::new(all).ok_or(Flaw::NoCertificate));
-    Ok(Some(Arc::new(trusted.map_err(|flaw| flaw.of("the root certificate", path))?)))
+    Ok(Some(roots.map_err(|flaw| flaw.of("the root certificate", origin))?.into()))
 }
 
 /// Read once, because there are well over a hundred of them.
-fn system_roots() -> Result<Arc<Trusted>, TlsError> {
-    static ROOTS: OnceLock<Arc<Trusted>> = OnceLock::new();
+fn system_roots() -> Result<Arc<[Certificate]>, TlsError> {
+    static ROOTS: OnceLock<Arc<[Certificate]>> = OnceLock::new();
     if let Some(roots) = ROOTS.get() {
         return Ok(roots.clone());
     }
-    let roots = Trusted::new(rustls_native_certs::load_native_certs().certs).ok_or(TlsError::NoSystemRoots)?;
-    Ok(ROOTS.get_or_init(|| Arc::new(roots)).clone())
+    let roots: Arc<[_]> = rustls_native_certs::load_native_certs().certs.iter().flat_map(Certificate::parse).collect();
+    if roots.is_empty() { Err(TlsError::NoSystemRoots) } else { Ok(ROOTS.get_or_init(|| roots).clone()) }
 }
 
 /// The client's certificate and key, if it has them.
 pub(super) fn identity(settings: &TlsSettings, provider: &CryptoProvider) -> Result<Option<CertifiedKey>, TlsError> {
-    let Some(path) = settings.certificate.as_ref().and_then(present) else { return Ok(None) };
-    let in_certificate = |flaw: Flaw| flaw.of("the client certificate", path);
-    let chain = certificates(path).map_err(in_certificate)?;
-    let own = chain.first().and_then(Known::parse).ok_or(Flaw::NoCertificate).map_err(in_certificate)?;
-
-    let key_path = &settings.key.as_ref().ok_or(TlsError::NoKey)?.path;
-    let key = private_key(key_path, &own.parsed, provider).map_err(|flaw| flaw.of("the client key", key_path))?;
-    Ok(Some(CertifiedKey::new(chain, key)))
+    let Some(file) = settings.certificate.as_ref().filter(|file| is_present(file)) else { return Ok(None) };
+    let chain = read_certificates(&file.path).map_err(|flaw| flaw.of("the client certificate", file.describe()))?;
+    let file = settings.key.as_ref().ok_or(TlsError::NoKey)?;
+    let key =
+        private_key(&file.path, &chain[0], provider).map_err(|flaw| flaw.of("the client key", file.describe()))?;
+    Ok(Some(CertifiedKey::new(chain.into_iter().map(|certificate| certificate.der).collect(), key)))
 }
 
-/// libpq carries on without a file that does not exist, even one that was named. So do we, but not in silence.
-/// A file that merely cannot be reached counts as present, so that reading it reports why.
-fn present(file: &TlsFile) -> Option<&Path> {
-    let exists = file.path.try_exists().unwrap_or(file.is_named);
-    if !exists && file.is_named {
-        tracing::warn!(target: "pgweir", path = %file.path.display(), "a certificate file does not exist");
+/// libpq carries on without a file that does not exist, even one that was named. So do we, with a warning. A named
+/// file that cannot be reached counts as present, so that reading it reports why.
+fn is_present(file: &SettingFile) -> bool {
+    let exists = file.path.try_exists().unwrap_or(file.named_by.is_some());
+    if !exists && file.named_by.is_some() {
+        tracing::warn!(target: "pgweir", file = file.describe(), "a certificate file does not exist");
     }
-    exists.then_some(&file.path)
+    exists
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Flaw> {
-    let bytes = fs::read(path)?;
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    Ok(CertificateDer::pem_slice_iter(bytes).collect::<Result<_, _>>()?)
+/// Undoes what happens to PEM on its way: an editor's byte-order mark, a YAML block's indentation, and `\n` in place
+/// of line breaks in a variable. OpenSSL's own label for a root becomes the standard one.
+fn standard_pem(bytes: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(bytes).replace('\u{feff}', "").replace(r"\n", "\n");
+    let text = text.replace(" TRUSTED CERTIFICATE-----", " CERTIFICATE-----");
+    text.lines().map(str::trim).collect::<Vec<_>>().join("\n").into_bytes()
 }
 
-fn private_key(
-    path: &Path,
-    certificate: &Certificate,
-    provider: &CryptoProvider,
-) -> Result<Arc<dyn rustls::sign::SigningKey>, Flaw> {
+fn read_certificates(path: &Path) -> Result<Vec<Certificate>, Flaw> {
+    certificates(&fs::read(path)?)
+}
+
+/// There is at least one. A bundle may also hold some that cannot be read, and those are left out.
+fn certificates(pem: &[u8]) -> Result<Vec<Certificate>, Flaw> {
+    let blocks: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&standard_pem(pem)).collect();
+    let certificates: Vec<_> = blocks.or(Err(Flaw::NotPem))?.iter().filter_map(|block| if_trusted(block)).collect();
+    if certificates.is_empty() { Err(Flaw::NoCertificate) } else { Ok(certificates) }
+}
+
+/// In a `TRUSTED CERTIFICATE` block, OpenSSL may follow the certificate with a list of the purposes that it is
+/// trusted for, and one of those that it is rejected for. One with any rejection is left out.
+fn if_trusted(block: &[u8]) -> Option<Certificate> {
+    let (_, trust_settings) = AnyRef::from_der_partial(block).ok()?;
+    if !trust_settings.is_empty() {
+        for field in Vec::<AnyRef<'_>>::from_der(trust_settings).ok()? {
+            let is_for_servers =
+                |purpose: &ObjectIdentifier| [ID_KP_SERVER_AUTH, ANY_EXTENDED_KEY_USAGE].contains(purpose);
+            match field.tag() {
+                Tag::Sequence if field.decode_as::<Vec<_>>().ok()?.iter().any(is_for_servers) => {}
+                // An alias, and a key's identifier.
+                Tag::Utf8String | Tag::OctetString => {}
+                _ => return None,
+            }
+        }
+    }
+    Certificate::parse(&block[..block.len() - trust_settings.len()].into()).ok()
+}
+
+fn private_key(path: &Path, own: &Certificate, provider: &CryptoProvider) -> Result<Arc<dyn SigningKey>, Flaw> {
     #[cfg(unix)]
     {
         use std::os::unix::fs::MetadataExt;
@@ -109,13 +141,12 @@ fn private_key(
         }
     }
     let bytes = fs::read(path)?;
-    // The parser's own errors are dropped, since they can quote the key.
-    let key = PrivateKeyDer::from_pem_slice(&bytes).ok().or_else(|| PrivateKeyDer::try_from(bytes).ok());
-    let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok()).ok_or(Flaw::NoKey)?;
+    let flaw = if String::from_utf8_lossy(&bytes).contains("ENCRYPTED") { Flaw::Encrypted } else { Flaw::NoKey };
+    let key = PrivateKeyDer::from_pem_slice(&standard_pem(&bytes)).or_else(|_| PrivateKeyDer::try_from(bytes));
+    let key = provider.key_provider.load_private_key(key.or(Err(flaw))?).or(Err(Flaw::UnsupportedKey))?;
 
     // rustls would make this check itself, but cannot read a version 1 certificate.
-    let expected = certificate.tbs_certificate().subject_public_key_info().to_der().ok();
-    if key.public_key().is_some_and(|actual| Some(actual.as_ref()) != expected.as_deref()) {
+    if key.public_key().is_some_and(|actual| own.public_key() != Ok(actual)) {
         return Err(Flaw::WrongKey);
     }
     Ok(key)

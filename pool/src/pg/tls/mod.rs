@@ -4,12 +4,14 @@
 //! that there are some, and `verify-full` checks the host name as well.
 
 mod binding;
+mod certificate;
 mod chain;
 mod error;
 mod files;
 mod name;
 mod verifier;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use rustls::client::Resumption;
@@ -21,6 +23,7 @@ use tokio_rustls::TlsConnector;
 
 pub(crate) use binding::server_end_point;
 pub use error::TlsError;
+pub(crate) use error::advice_for;
 use verifier::Verifier;
 
 use super::config::{SslMode, TlsSettings, TlsVersion};
@@ -29,6 +32,7 @@ use super::config::{SslMode, TlsSettings, TlsVersion};
 #[derive(Clone, Debug)]
 pub(crate) struct Tls {
     config: Arc<ClientConfig>,
+    checks_name: bool,
 }
 
 impl Tls {
@@ -40,9 +44,10 @@ impl Tls {
         // Before version 18 the server has only this curve by default, and any other first offer costs a round trip.
         provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::secp256r1);
         let provider = Arc::new(provider);
+        let checks_name = settings.mode == SslMode::VerifyFull;
         let verifier = Verifier {
-            trusted: files::roots(settings)?,
-            checks_name: settings.mode == SslMode::VerifyFull,
+            roots: files::roots(settings)?,
+            checks_name,
             algorithms: provider.signature_verification_algorithms,
         };
         let identity = files::identity(settings, &provider)?;
@@ -65,14 +70,19 @@ impl Tls {
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         // PostgreSQL never resumes a session.
         config.resumption = Resumption::disabled();
-        Ok(Tls { config: Arc::new(config) })
+        Ok(Tls { config: Arc::new(config), checks_name })
     }
 
     /// What a handshake with this host needs.
     pub(crate) fn client(&self, host_name: &str) -> Result<(TlsConnector, ServerName<'static>), TlsError> {
         // An IPv6 address may carry a zone, which means nothing to the server.
         let without_zone = host_name.split('%').next().unwrap_or(host_name);
-        let name = ServerName::try_from(without_zone).map_err(|_| TlsError::HostName(host_name.to_owned()))?;
-        Ok((TlsConnector::from(self.config.clone()), name.to_owned()))
+        let name = match ServerName::try_from(without_zone) {
+            Ok(name) => name.to_owned(),
+            Err(_) if self.checks_name => return Err(TlsError::HostName(host_name.to_owned())),
+            // rustls wants a name even if nothing checks it. An address is never sent to the server.
+            Err(_) => Ipv4Addr::UNSPECIFIED.into(),
+        };
+        Ok((TlsConnector::from(self.config.clone()), name))
     }
 }

@@ -1,24 +1,21 @@
-//! libpq's check of a certificate against the host name. Unlike the web's, it falls back on the common name.
+//! libpq's check of a certificate against the host name, for a certificate that rustls's check does not accept.
+//!
+//! libpq also looks at the common name, and at an address that is written as a DNS name.
 
 use std::net::IpAddr;
 
 use rustls::CertificateError;
 use rustls::pki_types::ServerName;
-use x509_cert::Certificate;
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum MatchedBy {
-    AlternativeName,
-    CommonName,
-}
+use super::certificate::Certificate;
 
 /// The common name counts only if there is no alternative name of the host's kind, which is DNS name or address.
-pub(super) fn check(certificate: &Certificate, server: &ServerName<'_>) -> Result<MatchedBy, CertificateError> {
+pub(super) fn check(certificate: &Certificate, server: &ServerName<'_>) -> Result<(), CertificateError> {
     let host = server.to_str();
     let host_ip = host.parse::<IpAddr>().ok();
-    let body = certificate.tbs_certificate();
+    let body = certificate.body();
     let alternatives = body.get_extension::<SubjectAltName>().map_err(|_| CertificateError::BadEncoding)?;
 
     let mut presented = Vec::new();
@@ -30,14 +27,14 @@ pub(super) fn check(certificate: &Certificate, server: &ServerName<'_>) -> Resul
             _ => continue,
         };
         if covers(&name, &host) {
-            return Ok(MatchedBy::AlternativeName);
+            return Ok(());
         }
         has_hosts_kind |= is_address == host_ip.is_some();
         presented.push(name);
     }
     if !has_hosts_kind && let Ok(Some(common_name)) = body.subject().common_name() {
         if covers(&common_name.value(), &host) {
-            return Ok(MatchedBy::CommonName);
+            return Ok(());
         }
         presented.push(common_name.value().into_owned());
     }

@@ -1,29 +1,27 @@
-//! The checks that rustls calls during a handshake.
+//! The checks that rustls calls during a handshake. Each is rustls's own wherever rustls can read the certificate.
 //!
-//! The handshake's own signature is checked in every mode. It proves that the server holds the key to the
-//! certificate that it showed, and channel binding rests on that even when nobody vouches for the certificate.
+//! The handshake's signature is checked in every mode. It proves that the server holds the key to the certificate
+//! that it showed, and channel binding rests on that even when nobody vouches for the certificate.
 
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::client::verify_server_name;
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
-use x509_cert::der::Encode;
 
-use super::chain::{Known, Trusted};
-use super::name::{self, MatchedBy};
+use super::certificate::Certificate;
+use super::chain::Issuers;
+use super::name;
 
 #[derive(Debug)]
 pub(super) struct Verifier {
     /// Without roots, any certificate will do.
-    pub(super) trusted: Option<Arc<Trusted>>,
+    pub(super) roots: Option<Arc<[Certificate]>>,
     pub(super) checks_name: bool,
     pub(super) algorithms: WebPkiSupportedAlgorithms,
-}
-
-fn parse(certificate: &CertificateDer<'_>) -> Result<Known, CertificateError> {
-    Known::parse(certificate).ok_or(CertificateError::BadEncoding)
 }
 
 impl ServerCertVerifier for Verifier {
@@ -35,15 +33,17 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(trusted) = &self.trusted {
-            let server = parse(certificate)?;
-            let matched = self.checks_name.then(|| name::check(&server.parsed, host)).transpose()?;
-            trusted.check(&server, intermediates, matched == Some(MatchedBy::CommonName), now, self.algorithms.all)?;
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let server = Certificate::parse(certificate)?;
+        let mut issuers = Issuers::new(roots, intermediates, now, self.algorithms.all);
+        if self.checks_name
+            && ParsedCertificate::try_from(certificate).and_then(|parsed| verify_server_name(&parsed, host)).is_err()
+        {
+            name::check(&server, host)?;
+            issuers.drop_name_constrained();
         }
-        Ok(ServerCertVerified::assertion())
+        issuers.verify(&server).map(|()| ServerCertVerified::assertion())
     }
-
-    // rustls's own helpers for these two take the key from the certificate, and refuse one of version 1.
 
     fn verify_tls12_signature(
         &self,
@@ -51,7 +51,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let server = parse(certificate)?;
+        if ParsedCertificate::try_from(certificate).is_ok() {
+            return crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms);
+        }
+        let server = Certificate::parse(certificate)?;
         let mut schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         if schemes.any(|(_, algorithms)| server.signed(message, signed.signature(), algorithms)) {
             Ok(HandshakeSignatureValid::assertion())
@@ -66,9 +69,11 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = parse(certificate)?.parsed.tbs_certificate().subject_public_key_info().to_der();
-        let key = key.map_err(|_| CertificateError::BadEncoding)?;
-        verify_tls13_signature_with_raw_key(message, &key.into(), signed, &self.algorithms)
+        let key = match ParsedCertificate::try_from(certificate) {
+            Ok(parsed) => parsed.subject_public_key_info(),
+            Err(_) => Certificate::parse(certificate)?.public_key()?,
+        };
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
