@@ -3,9 +3,10 @@
 BENCH = --release --locked -p pgweir-bench
 SCENARIOS = starve leak size stale hold lab diagnose soak
 
-.PHONY: help $(SCENARIOS) mystery serve faults compare test test-all lint postgres
+.PHONY: help $(SCENARIOS) mystery serve workshop faults compare test test-all lint postgres
 
 help:
+	@echo 'make workshop  write a pool of your own, step by step, against tests'
 	@echo 'make starve    slow queries take the pool, then the web tier; fail fast'
 	@echo 'make leak      an error path keeps its connection; tie the release to a scope'
 	@echo 'make size      find the smallest pool that reaches peak throughput'
@@ -38,6 +39,12 @@ faults compare:
 mystery serve:
 	@$(call prepare,$(BENCH))
 	@cargo run --quiet $(BENCH) -- $@ $(ARGS)
+
+WORKSHOP = --locked -p pgweir-workshop $(if $(findstring --lab,$(ARGS)),--release --features lab)
+
+workshop:
+	@$(call prepare,$(WORKSHOP))
+	@cargo run --quiet $(WORKSHOP) -- $(ARGS)
 
 test: postgres
 	cargo test --workspace --locked $(ARGS)

@@ -28,7 +28,7 @@ pub use load::{Load, Outcome, Request, send_on_schedule};
 pub use rival::Rival;
 pub use run::{Run, Sample, quantile};
 pub use schedule::Schedule;
-pub use service::Service;
+pub use service::{Service, with_progress};
 
 use crate::database::Database;
 use crate::progress::Progress;

@@ -132,6 +132,11 @@ impl Run {
         format!("{} sent: {}", self.requests.len(), counts.join(", "))
     }
 
+    /// The run's name, and what the pool told the last caller whom it refused.
+    pub fn last_refusal(&self) -> Option<String> {
+        Some(format!("{}: {}", self.name, self.with(Outcome::Rejected).last()?.error.as_ref()?))
+    }
+
     /// Its entry in `summary.json`.
     pub fn summary(&self) -> Value {
         let four =

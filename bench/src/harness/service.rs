@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
 
 use super::{Rival, Run, Sample, Schedule, quantile, send_on_schedule};
+use crate::progress::Progress;
 use crate::report::units::millis;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
@@ -92,4 +93,18 @@ impl<P: Rival> Service<P> {
         }
         result.map(|()| Response::default())
     }
+}
+
+/// Shows progress while services run side by side, when there are too many gauges for one line.
+pub async fn with_progress<T>(name: &str, expected: Duration, state: &str, work: impl Future<Output = T>) -> T {
+    let mut progress = Progress::start(name, expected);
+    let tick = async {
+        loop {
+            progress.show(state);
+            sleep(Duration::from_millis(200)).await;
+        }
+    };
+    let result = tokio::select! { result = work => result, never = tick => never };
+    progress.finish("done");
+    result
 }

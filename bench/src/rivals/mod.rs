@@ -14,8 +14,7 @@ use pgweir_server::{Route, Settings};
 use self::either::Contestant;
 use crate::database::{Database, DatabaseOptions};
 use crate::harness::tables::{self, SideBySide};
-use crate::harness::{Outcome, Run, Schedule};
-use crate::progress::Progress;
+use crate::harness::{Outcome, Run, Schedule, with_progress};
 use crate::report::Report;
 use crate::report::units::time;
 use crate::scenarios::leak::Leak;
@@ -36,22 +35,15 @@ pub async fn report(database: &Database) -> Result<Report> {
 /// The same with other schedules.
 pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> Result<Report> {
     let (starve_schedule, leak_schedule) = (starve.schedule(1), leak.schedule());
-    let mut progress = Progress::start("rivals", starve_schedule.duration * 2);
     let both = async {
         tokio::try_join!(
             before_and_after(database, starve.settings(), &starve_schedule),
             before_and_after(database, leak.settings(), &leak_schedule),
         )
     };
-    let tick = async {
-        loop {
-            progress.show("starvation and a leak, on both pools");
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    };
-    let (starved, leaked) = tokio::select! { runs = both => runs?, never = tick => never };
-    let spiked = spike().await?;
-    progress.finish("done");
+    let all = async { anyhow::Ok((both.await?, spike().await?)) };
+    let state = "starvation and a leak, on both pools";
+    let ((starved, leaked), spiked) = with_progress("rivals", starve_schedule.duration * 2, state, all).await?;
 
     let mut report = Report::new("Starvation, a leak and a spike, beside deadpool");
     report.text(
@@ -64,9 +56,8 @@ pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> R
     report.heading("Starvation: a long acquire timeout, then a short one").table(table.done());
     report.text(tables::HEADLINE_TERMS);
     report.heading("A leak, then its fix").table(tables::headline(&leaked).done());
-    let last_error = |run: &Run| Some(format!("{}: {}", run.name, run.with(Outcome::Rejected).last()?.error.as_ref()?));
     report.text("What each tells the last caller whom it turns away:");
-    report.code(Vec::from_iter(leaked.iter().filter_map(last_error)).join("\n"));
+    report.code(Vec::from_iter(leaked.iter().filter_map(Run::last_refusal)).join("\n"));
 
     report.heading("A spike");
     report.text(format!(

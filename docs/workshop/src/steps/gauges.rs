@@ -1,0 +1,68 @@
+//! Step 2: active, idle, total and waiting.
+
+use tokio::task::yield_now;
+
+use super::callers::Line;
+use super::scene::Scene;
+use crate::subject::AnyPool;
+
+tests![
+    the_gauges_follow_each_acquire_and_release,
+    waiting_counts_the_queue,
+    a_connect_in_progress_is_not_yet_a_connection,
+    the_gauges_add_up_while_other_threads_use_the_pool,
+];
+
+async fn the_gauges_follow_each_acquire_and_release(scene: Scene) {
+    let pool = scene.pool(5);
+    pool.expect_gauges([0, 0, 0, 0], "A new pool has no connection. Total counts those that are open, not max_size.")
+        .await;
+    let (first, second) = (pool.borrow().await, pool.borrow().await);
+    pool.expect_gauges([2, 0, 2, 0], "Two connections were opened, and both are lent out.").await;
+    drop(first);
+    pool.expect_gauges([1, 1, 2, 0], "One of two leases was dropped. Its connection is idle, and still open.").await;
+    let third = pool.borrow().await;
+    pool.expect_gauges([2, 0, 2, 0], "The idle connection was lent again, so nothing new was opened.").await;
+    drop((second, third));
+    pool.expect_gauges([0, 2, 2, 0], "Every lease has been dropped.").await;
+}
+
+async fn waiting_counts_the_queue(scene: Scene) {
+    let pool = scene.pool(1);
+    let lease = pool.borrow().await;
+    let mut line = Line::of(3, &pool).await;
+    pool.expect_gauges([1, 0, 1, 3], "The only connection is out, and three callers are waiting for it.").await;
+    drop(lease);
+    let _lease = line.expect(1, "The oldest waiter goes first.").await;
+    pool.expect_gauges([1, 0, 1, 2], "The connection went straight to the first of three waiters, so it is active.")
+        .await;
+}
+
+async fn a_connect_in_progress_is_not_yet_a_connection(scene: Scene) {
+    let pool = scene.pool(2);
+    let _lease = pool.borrow().await;
+    scene.stall_next_connect();
+    let _connecting = pool.call().await;
+    scene.connect_has_stalled().await;
+    let fault = "One connection is out, and a second caller is still connecting. That caller has a permit and no \
+                 connection, and is not in the queue. Count a connection once the connect has succeeded.";
+    pool.expect_gauges([1, 0, 1, 0], fault).await;
+}
+
+async fn the_gauges_add_up_while_other_threads_use_the_pool(scene: Scene) {
+    let pool = scene.pool(3);
+    let borrow_and_look = |pool: AnyPool, _| async move {
+        for _ in 0..100 {
+            let lease = pool.acquire().await;
+            yield_now().await;
+            drop(lease);
+            let gauges = pool.gauges();
+            assert!(
+                gauges.active + gauges.idle <= gauges.total && gauges.total <= 3,
+                "A pool with a max_size of 3 reported {gauges}, which cannot be true of any one moment. Read all four \
+                 under one hold of the lock, and lower active before the connection goes anywhere else."
+            );
+        }
+    };
+    pool.on_many_threads(borrow_and_look, "Does reading the gauges change the pool?").await;
+}
