@@ -23,11 +23,13 @@ impl Pooler {
         let pooler = Pooler::stopped(&PGPOOL)?;
         let (own, server, password) = (pooler.address, postgres.address(), postgres.password());
         let folder = pooler.sandbox.folder().display();
+        // Its caches are small here, since clearing the default ones takes a second at each start.
         let configuration = format!(
             "backend_clustering_mode = 'streaming_replication'\n\
              listen_addresses = '{}'\nport = {}\npcp_listen_addresses = ''\n\
              backend_hostname0 = '{}'\nbackend_port0 = {}\nbackend_weight0 = 1\n\
              backend_flag0 = 'ALWAYS_PRIMARY|DISALLOW_TO_FAILOVER'\nsr_check_period = 0\n\
+             memqcache_total_size = 4MB\nmemqcache_max_num_cache = 1000\n\
              num_init_children = {MOST_CLIENTS}\npool_passwd = '{folder}/pool_passwd'\n\
              socket_dir = '{folder}'\npcp_socket_dir = '{folder}'\nwd_ipc_socket_dir = '{folder}'\n\
              logdir = '{folder}'\npid_file_name = '{folder}/pgpool.pid'\n",
