@@ -1,4 +1,4 @@
-//! The fault matrix: sixteen things that go wrong in production, and what each pool's next user sees.
+//! The fault matrix: nineteen things that go wrong in production, and what each pool's next user sees.
 //!
 //! A fault is written once, against [`Subject`], and knows nothing of the pool that it is tried on. A *trial* is one
 //! fault on one pool, in a `Scene` of its own. A pool passes if its next user is unharmed, or gets a prompt error
@@ -6,6 +6,7 @@
 
 mod borrowers;
 mod growth;
+mod in_flight;
 mod network;
 #[cfg(feature = "peers")]
 mod peers;
@@ -55,7 +56,7 @@ const TOGETHER: bool = true;
 const ALONE: bool = false;
 
 /// Every fault, in order.
-pub static FAULTS: [Fault; 16] = faults! {
+pub static FAULTS: [Fault; 19] = faults! {
     1 network::terminated_backends, ALONE, "Idle backends are terminated",
         "a query sent at once succeeds, 20 times over";
     2 network::server_idle_timeout, TOGETHER, "The server's idle timeout passes",
@@ -88,13 +89,23 @@ pub static FAULTS: [Fault; 16] = faults! {
         "the server keeps at most 1,000";
     16 growth::huge_row, ALONE, "One 100 MB row is read",
         "under 25 MB is still held 1 s after the release";
+    17 in_flight::poolers_goodbye, ALONE, "A pooler says goodbye while a write runs",
+        "the write is stored once, and the next query succeeds";
+    18 in_flight::black_hole, TOGETHER, "A running query is black-holed",
+        "its caller gets an error within 25 s, and the next query succeeds within 2 s";
+    19 in_flight::migration, ALONE, "A migration commits under running statements",
+        "they give the new column, in a transaction or outside one";
 };
+
+/// pgweir fails this one on its defaults, and the matrix says so, but it does not decide the exit status. Only a
+/// `query_timeout` ends the wait, and no default for that suits every statement.
+const KNOWN_LIMIT: usize = 18;
 
 /// What to run.
 #[derive(clap::Args)]
 pub struct Options {
     /// Try only these faults, such as 3,9 [default: all]
-    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=16))]
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=19))]
     only: Vec<u8>,
 }
 

@@ -1,6 +1,6 @@
 //! The matrix, and then what was seen in each trial.
 
-use super::{Cell, Contender, Fault, PGWEIR, POOL_SIZE};
+use super::{Cell, Contender, Fault, KNOWN_LIMIT, PGWEIR, POOL_SIZE};
 use crate::report::{Report, Table};
 
 /// `cells` has a row for each fault, with the pools in the order of `contenders`.
@@ -30,8 +30,10 @@ pub(super) fn of(faults: &[&Fault], contenders: &[Contender], cells: &[Cell], ve
             matrix.mark(column, cell.pass);
         }
     }
-    let survives_all = passed(PGWEIR.name) == faults.len();
-    report.table(matrix).check("pgweir survives every fault on its defaults", survives_all, score(PGWEIR.name));
+    let survives = cells.iter().all(|cell| cell.pool != PGWEIR.name || cell.pass || cell.id == KNOWN_LIMIT);
+    let claim =
+        format!("pgweir survives every fault on its defaults, but for {KNOWN_LIMIT}, which needs a query_timeout");
+    report.table(matrix).check(&claim, survives, score(PGWEIR.name));
 
     let mut set_ups = Table::new(["pool", "settings"]);
     for contender in contenders {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fastrand::Rng;
-use pgweir_rig::{Postgres, Proxy};
+use pgweir_rig::{PgBouncer, Postgres, Proxy};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -22,10 +22,10 @@ pub(super) enum Strike {
     Freeze,
     Restart,
     Crash,
-}
-
-impl Strike {
-    pub(super) const ALL: [Strike; 4] = [Strike::Terminate, Strike::Freeze, Strike::Restart, Strike::Crash];
+    KillPooler,
+    DrainPooler,
+    /// PgBouncer's own drain waits for running statements. This is that of a pooler that does not.
+    Goodbye,
 }
 
 impl fmt::Display for Strike {
@@ -35,19 +35,38 @@ impl fmt::Display for Strike {
             Strike::Freeze => "freezes of every socket",
             Strike::Restart => "restarts",
             Strike::Crash => "crashes of the server",
+            Strike::KillPooler => "kills and restarts of PgBouncer",
+            Strike::DrainPooler => "drains and restarts of PgBouncer",
+            Strike::Goodbye => "goodbyes to every client, busy or not",
         })
     }
 }
 
 pub(super) struct Chaos {
     postgres: Arc<Postgres>,
+    pgbouncer: Option<Arc<PgBouncer>>,
     proxy: Proxy,
     stranded: AtomicUsize,
 }
 
 impl Chaos {
-    pub(super) fn new(postgres: Arc<Postgres>, proxy: Proxy) -> Chaos {
-        Chaos { postgres, proxy, stranded: AtomicUsize::new(0) }
+    /// The proxy is next to the pool, and PgBouncer, if there is one, is between it and the server.
+    pub(super) fn new(postgres: Arc<Postgres>, pgbouncer: Option<PgBouncer>, proxy: Proxy) -> Chaos {
+        Chaos { postgres, pgbouncer: pgbouncer.map(Arc::new), proxy, stranded: AtomicUsize::new(0) }
+    }
+
+    /// The faults that it deals.
+    pub(super) fn kinds(&self) -> &'static [Strike] {
+        use Strike::*;
+        match self.pgbouncer {
+            None => &[Terminate, Freeze, Restart, Crash],
+            Some(_) => &[Terminate, Freeze, KillPooler, DrainPooler, Goodbye],
+        }
+    }
+
+    /// How many of the pool's sockets are open.
+    pub(super) fn sockets(&self) -> usize {
+        self.proxy.open()
     }
 
     /// How many backends may be cut off behind a frozen socket, where no pool could close them.
@@ -64,7 +83,7 @@ impl Chaos {
                 return Ok(dealt);
             }
             if round.is_empty() {
-                round.extend(Strike::ALL);
+                round.extend(self.kinds());
             }
             let strike = round.swap_remove(random.usize(..round.len()));
             match strike {
@@ -72,6 +91,9 @@ impl Chaos {
                 Strike::Freeze => self.freeze(Duration::from_millis(random.u64(100..5000))).await,
                 Strike::Restart => self.on_server(Postgres::restart).await?,
                 Strike::Crash => self.on_server(|postgres| postgres.crash().and_then(|()| postgres.resume())).await?,
+                Strike::KillPooler => self.restart_pooler(|pgbouncer| pgbouncer.kill()).await?,
+                Strike::DrainPooler => self.restart_pooler(PgBouncer::drain).await?,
+                Strike::Goodbye => self.proxy.drain(),
             }
             dealt.push(strike);
         }
@@ -90,6 +112,11 @@ impl Chaos {
     async fn on_server(&self, act: fn(&Postgres) -> Result<(), pgweir_rig::Error>) -> Result<()> {
         let postgres = self.postgres.clone();
         Ok(spawn_blocking(move || act(&postgres)).await??)
+    }
+
+    async fn restart_pooler(&self, stop: fn(&PgBouncer) -> Result<(), pgweir_rig::Error>) -> Result<()> {
+        let pgbouncer = self.pgbouncer.clone().context("there is no PgBouncer to restart")?;
+        Ok(spawn_blocking(move || stop(&pgbouncer).and_then(|()| pgbouncer.resume())).await??)
     }
 }
 

@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use pgweir::{Connection, Pool};
 use pgweir_chart::{Colour, Figure, Panel, Row, Series};
-use pgweir_rig::{Postgres, Proxy};
+use pgweir_rig::{PgBouncer, Postgres, Proxy};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -47,25 +47,31 @@ pub struct Options {
     /// Seeds the work and the faults. Thread timing still differs from run to run
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
+    /// Go through a PgBouncer in transaction mode, which is killed and drained in place of the server
+    #[arg(long)]
+    pub pgbouncer: bool,
 }
 
 /// Runs the soak on a private server.
-pub async fn run(Options { duration, seed }: Options) -> Result<Report> {
+pub async fn run(Options { duration, seed, pgbouncer: is_pooled }: Options) -> Result<Report> {
     ensure!((10..=6 * 3600).contains(&duration.as_secs()), "--duration must be between 10s and 6h");
     // A small WAL keeps each recovery from a crash short.
     let postgres = Arc::new(spawn_blocking(|| Postgres::builder().setting("max_wal_size", "64MB").start()).await??);
     postgres.psql(work::SCHEMA)?;
-    let proxy = Proxy::start(postgres.address()).await?;
+    let server = postgres.clone();
+    let pgbouncer = spawn_blocking(move || is_pooled.then(|| PgBouncer::start(&server, &[]))).await?.transpose()?;
+    let proxy = Proxy::start(pgbouncer.as_ref().map_or(postgres.address(), |pooler| pooler.address())).await?;
     let pool = Pool::builder(postgres.url_via(proxy.address())).ignore_environment().max_size(POOL_SIZE);
     let pool = pool.setting("application_name", APPLICATION).query_timeout(QUERY_TIMEOUT).build()?;
 
     let mut random = fastrand::Rng::with_seed(seed);
     let stop = CancellationToken::new();
     let mut workers = JoinSet::new();
+    let litter = if is_pooled { work::TRANSACTION_LITTER } else { work::SESSION_LITTER };
     for worker in 0..WORKERS {
-        workers.spawn(Worker::new(Journal::new(worker)?, pool.clone(), random.fork()).run(stop.clone()));
+        workers.spawn(Worker::new(Journal::new(worker)?, pool.clone(), litter, random.fork()).run(stop.clone()));
     }
-    let chaos = Chaos::new(postgres.clone(), proxy);
+    let chaos = Chaos::new(postgres.clone(), pgbouncer, proxy);
     let faults = async {
         let strikes = chaos.run(Instant::now() + duration, random).await;
         stop.cancel();
@@ -75,12 +81,16 @@ pub async fn run(Options { duration, seed }: Options) -> Result<Report> {
     let (tallies, journals): (Vec<_>, Vec<_>) = workers.join_all().await.into_iter().collect::<Result<_, _>>()?;
 
     let mut observer = observer(&postgres).await?;
-    let recovery = recover(&pool, &mut observer).await?;
+    // How many backends a pooler keeps is its own affair, so behind one the pool answers only for its sockets.
+    let recovery = match is_pooled {
+        true => recover(&pool, "PgBouncer", async || Ok(chaos.sockets())).await?,
+        false => recover(&pool, "the server", async || Ok(watch::backends(&mut observer).await?.len())).await?,
+    };
     let audit = Audit::take(&mut observer, journals).await?;
 
     let mut report = Report::new("Soak: mixed work under random faults");
     let total = Tally::sum(&tallies);
-    describe(&mut report, &total, &strikes, &samples)?;
+    describe(&mut report, &total, chaos.kinds(), &strikes, &samples)?;
     report.text(format!(
         "{WORKERS} tasks shared a pool of {POOL_SIZE} for {}, on PostgreSQL {}, with seed {seed}. \
          The pool had its default settings, and a query_timeout of {}.",
@@ -88,12 +98,22 @@ pub async fn run(Options { duration, seed }: Options) -> Result<Report> {
         postgres.version(),
         time(QUERY_TIMEOUT),
     ));
+    if is_pooled {
+        let (major, minor) = PgBouncer::version()?;
+        report.text(format!(
+            "It went through PgBouncer {major}.{minor} in transaction mode. So borrowers left behind only what a \
+             transaction holds, and the backends, which are PgBouncer's, are not held to max_size."
+        ));
+    }
     report.heading("Writes").table(audit.table()).heading("Checks");
     audit.check(&mut report);
     total.check(&mut report);
-    check_samples(&mut report, &samples, duration);
+    if !is_pooled {
+        check_backends(&mut report, &samples);
+    }
+    check_memory(&mut report, &samples, duration);
     report.check("The pool recovers in full", recovery.0, recovery.1);
-    let struck_by_all = Strike::ALL.iter().all(|kind| strikes.contains(kind)) && total.dropped > 0;
+    let struck_by_all = chaos.kinds().iter().all(|kind| strikes.contains(kind)) && total.dropped > 0;
     let verdict = if struck_by_all { Verdict::Pass } else { Verdict::Inconclusive };
     report.check("Every kind of fault happened", verdict, format!("{} faults", strikes.len()));
     Ok(report)
@@ -103,8 +123,13 @@ async fn observer(postgres: &Postgres) -> Result<Connection, pgweir::Error> {
     Pool::builder(postgres.url()).ignore_environment().connect().await
 }
 
-/// With the faults over, the whole pool must be there to borrow, and its gauges must agree with the server.
-async fn recover(pool: &Pool, observer: &mut Connection) -> Result<(bool, String)> {
+/// With the faults over, the whole pool must be there to borrow, and its gauges must agree with the number of
+/// connections that its `peer` has from it.
+async fn recover(
+    pool: &Pool,
+    peer: &str,
+    mut connections: impl AsyncFnMut() -> Result<usize>,
+) -> Result<(bool, String)> {
     let leases = match try_join_all((0..POOL_SIZE).map(|_| pool.acquire())).await {
         Ok(leases) => leases,
         Err(error) => return Ok((false, error.to_string())),
@@ -116,20 +141,26 @@ async fn recover(pool: &Pool, observer: &mut Connection) -> Result<(bool, String
     }
     let deadline = Instant::now() + Duration::from_secs(5);
     loop {
-        let (status, backends) = (pool.status(), watch::backends(observer).await?.len());
-        let agrees = (status.idle, status.total, status.waiting, backends) == (POOL_SIZE, POOL_SIZE, 0, POOL_SIZE);
+        let (status, connections) = (pool.status(), connections().await?);
+        let agrees = (status.idle, status.total, status.waiting, connections) == (POOL_SIZE, POOL_SIZE, 0, POOL_SIZE);
         if agrees || Instant::now() > deadline {
-            return Ok((agrees, format!("{status}; {backends} on the server")));
+            return Ok((agrees, format!("{status}; {connections} on {peer}")));
         }
         sleep(Duration::from_millis(20)).await;
     }
 }
 
-fn describe(report: &mut Report, total: &Tally, strikes: &[Strike], samples: &[Sample]) -> Result<()> {
+fn describe(
+    report: &mut Report,
+    total: &Tally,
+    kinds: &[Strike],
+    strikes: &[Strike],
+    samples: &[Sample],
+) -> Result<()> {
     let mut events = Table::new(["event", "count"]);
     events.row(["operations", &number(total.operations as f64)]);
     events.row(["operations dropped part-way", &number(total.dropped as f64)]);
-    for kind in Strike::ALL {
+    for &kind in kinds {
         events.row([kind.to_string(), strikes.iter().filter(|&&strike| strike == kind).count().to_string()]);
     }
     for (kind, &count) in &total.errors {
@@ -165,7 +196,7 @@ fn describe(report: &mut Report, total: &Tally, strikes: &[Strike], samples: &[S
     Ok(())
 }
 
-fn check_samples(report: &mut Report, samples: &[Sample], duration: Duration) {
+fn check_backends(report: &mut Report, samples: &[Sample]) {
     let most = |value: fn(&Sample) -> usize| samples.iter().map(value).max().unwrap_or(0);
     let (unexcused, looks) =
         (most(|sample| sample.unexcused), samples.iter().map(|sample| sample.looks).sum::<usize>());
@@ -179,7 +210,9 @@ fn check_samples(report: &mut Report, samples: &[Sample], duration: Duration) {
         (1..=POOL_SIZE).contains(&unexcused),
         observed,
     );
+}
 
+fn check_memory(report: &mut Report, samples: &[Sample], duration: Duration) {
     let median_of_quarter = |quarter: usize| {
         let part = &samples[samples.len() * quarter / 4..samples.len() * (quarter + 1) / 4];
         let mut megabytes: Vec<f64> = part.iter().map(|sample| sample.megabytes).collect();

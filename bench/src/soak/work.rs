@@ -23,13 +23,19 @@ const INSPECT: &str = "select $1::int8, concat_ws(', ',
     case when pg_current_xact_id_if_assigned() is not null then 'a transaction' end,
     (select 'an advisory lock' from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()),
     (select 'a LISTEN' from pg_listening_channels()))";
-const LITTER: &str =
+pub(super) const SESSION_LITTER: &str =
     "select set_config('soak.owner', 'me', false), pg_advisory_lock_shared(1); listen soak; set role pg_monitor";
+/// Behind a pooler in transaction mode, session state stays on a backend that the pool may never meet again, so no
+/// client can clear it. What an open transaction holds is still the pool's to clear.
+pub(super) const TRANSACTION_LITTER: &str = "begin; select set_config('soak.owner', 'me', true), \
+    pg_advisory_xact_lock_shared(1); listen soak; set local role pg_monitor";
 
 const SHARE_DROPPED: f64 = 0.15;
 
 pub(super) struct Worker {
     pool: Pool,
+    /// What it leaves behind for the next borrower to find.
+    litter: &'static str,
     random: Rng,
     tally: Tally,
     journal: Journal,
@@ -38,8 +44,8 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(journal: Journal, pool: Pool, random: Rng) -> Worker {
-        Worker { pool, random, tally: Tally::default(), journal, told: None }
+    pub(super) fn new(journal: Journal, pool: Pool, litter: &'static str, random: Rng) -> Worker {
+        Worker { pool, litter, random, tally: Tally::default(), journal, told: None }
     }
 
     pub(super) async fn run(mut self, stop: CancellationToken) -> io::Result<(Tally, Journal)> {
@@ -74,7 +80,7 @@ impl Worker {
             25..45 => self.write_alone().await?,
             45..80 => self.write_in_transaction().await?,
             80..87 => self.leave_transaction_open().await?,
-            87..98 => self.inspected_lease().await?.batch_execute(LITTER).await?,
+            87..98 => self.inspected_lease().await?.batch_execute(self.litter).await?,
             _ => drop(self.pool.execute("select pg_sleep($1)", &[&(self.random.f64() * 0.1)]).await?),
         }
         Ok(())

@@ -52,6 +52,20 @@ survives! {
     16 a_huge_rows_buffer_is_given_back,
 }
 
+/// On its defaults pgweir waits for as long as a middlebox keeps acknowledging, and the matrix reports that.
+#[tokio::test]
+async fn a_query_that_is_black_holed_as_it_runs_is_ended_by_a_query_timeout() {
+    let impatient = Contender {
+        open: |url, size| {
+            let pool = Pool::builder(url).ignore_environment().max_size(size);
+            Ok(Rc::new(pool.query_timeout(Duration::from_secs(3)).build()?))
+        },
+        ..PGWEIR
+    };
+    let outcome = trial(18, impatient).await;
+    assert!(outcome.pass, "{}", outcome.observed);
+}
+
 #[tokio::test]
 async fn the_faults_catch_a_pool_whose_safeguards_are_off() {
     let unguarded = Contender {
@@ -70,6 +84,7 @@ async fn the_faults_catch_a_pool_whose_safeguards_are_off() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_soak_loses_nothing_and_crosses_nothing() {
     let _shared = PROCESS.read().await;
-    let report = soak::run(soak::Options { duration: Duration::from_secs(12), seed: 1 }).await.unwrap();
+    let report =
+        soak::run(soak::Options { duration: Duration::from_secs(12), seed: 1, pgbouncer: false }).await.unwrap();
     assert_ne!(report.verdict(), Verdict::Fail, "{}", report.to_terminal());
 }
