@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use crate::instance::Current;
 use crate::reply::{Failure, Reply};
 use crate::workers::Workers;
 use crate::{App, Settings, admin, routes};
@@ -67,12 +68,12 @@ impl Server {
     /// Binds, and builds the pool from `database` and the settings. A database that cannot be used is an
     /// error now, and not at the first request.
     pub async fn start(database: pgweir::Builder, settings: Settings) -> Result<Self, StartError> {
-        let pool = settings.apply_to(database).build()?;
+        let current = Current::new(settings.apply_to(database))?;
         let (public, public_address) = bind("listen", settings.listen).await?;
         let (admin, admin_address) = bind("admin", settings.admin).await?;
-        pool.ready().await?;
+        current.get().pool.ready().await?;
         let workers = Workers::new(settings.workers);
-        let app = App { pool, settings, workers, open_jobs: Default::default(), history: Default::default() };
+        let app = App { current, settings, workers, experiments: Default::default(), history: Default::default() };
         Ok(Self {
             app: Arc::new(app),
             addresses: Addresses { public: public_address, admin: admin_address },
@@ -96,10 +97,11 @@ impl Server {
             never = accept(admin, &app, &connections, admin::handle) => match never {},
             never = admin::keep_history(&app) => match never {},
         }
+        app.experiments.stop().await;
         if timeout(REQUEST_GRACE, connections.shutdown()).await.is_err() {
             tracing::warn!("some requests were still running after {REQUEST_GRACE:?}");
         }
-        app.pool.close(POOL_GRACE).await;
+        app.current.get().pool.close(POOL_GRACE).await;
     }
 }
 

@@ -19,6 +19,10 @@ pub(crate) enum Failure {
     NotFound(&'static str),
     #[error("only GET and HEAD are served")]
     WrongMethod,
+    #[error("only the live page may do this, and it must be opened at localhost or at an IP address")]
+    NotOwnPage,
+    #[error("another site's page may not send requests here; type the address in, or use curl")]
+    OtherSite,
     #[error("bad query parameter: {0}")]
     BadParameter(#[from] serde_path_to_error::Error<serde_urlencoded::de::Error>),
     #[error("bad query parameter: {name} is at most {most}")]
@@ -34,6 +38,7 @@ impl Failure {
         match self {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Self::NotOwnPage | Self::OtherSite => StatusCode::FORBIDDEN,
             Self::BadParameter(_) | Self::TooLarge { .. } => StatusCode::BAD_REQUEST,
             Self::Database(error) => match error.kind() {
                 // The request never had a connection, so nothing ran and the client may safely try again.

@@ -132,7 +132,7 @@ fn report(causes: &[Cause], trials: &[Trial]) -> Result<Report> {
     let share = right as f64 / trials.len() as f64;
     report.finding(
         format!(
-            "pool.diagnose() was right in {right} of {} trials, wrong in {wrong}, and named no cause in {}.",
+            "pool.diagnose() was right in {right} of {} trials, wrong in {wrong}, and said unknown in {}.",
             trials.len(),
             trials.len() - right - wrong,
         ),

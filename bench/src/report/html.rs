@@ -63,6 +63,14 @@ fn render_table(table: &Table) -> Markup {
     let figures = Vec::from_iter(columns.clone().map(|column| table.holds_figures(column)));
     let prose = Vec::from_iter(columns.map(|column| table.holds_prose(column)));
     let fits_a_phone = table.header.len() <= MOST_COLUMNS_ON_A_PHONE && !prose.iter().skip(1).any(|prose| *prose);
+    let classes = |row: usize, column: usize| {
+        let kind = match (figures[column], prose[column]) {
+            (true, _) => "figure",
+            (_, true) => "prose",
+            _ => "word",
+        };
+        table.marks.get(&(row, column)).map_or(kind.to_owned(), |verdict| format!("{kind} {verdict}"))
+    };
     html! {
         table.records[!fits_a_phone] {
             thead { tr { @for (title, figure) in table.header.iter().zip(&figures) { th.figure[*figure] { (title) } } } }
@@ -70,8 +78,7 @@ fn render_table(table: &Table) -> Markup {
                 @for (row, cells) in table.rows.iter().enumerate() {
                     tr {
                         @for (column, (cell, title)) in cells.iter().zip(&table.header).enumerate() {
-                            @let mark = table.marks.get(&(row, column)).map(ToString::to_string).unwrap_or_default();
-                            td.figure[figures[column]].prose[prose[column]].(mark) data-title=(title) { (cell) }
+                            td class=(classes(row, column)) data-title=(title) { (cell) }
                         }
                     }
                 }

@@ -224,7 +224,7 @@ impl Report {
         let outcome = if verdict == Verdict::Fail { "failed" } else { "came out inconclusive" };
         let which = match worst.len() {
             1 => format!("One check {outcome}:"),
-            count => format!("{count} checks {outcome}, starting with"),
+            count => format!("Of the checks, {count} {outcome}, starting with"),
         };
         Some(format!("{result} {which} \"{name}\" ({observed})."))
     }

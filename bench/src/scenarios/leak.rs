@@ -113,8 +113,8 @@ impl Scenario for Leak {
             before.requests.len(),
         );
         let cause = format!(
-            "Each error kept its connection, so the pool ran dry in {} and twice the pool in {}, until a guard \
-             released it on every path.",
+            "Each error kept its connection, which emptied the pool in {} and twice the pool in {}, so the fix is a \
+             guard that releases it on every path.",
             outage_in_words(&before),
             outage_in_words(&bigger),
         );

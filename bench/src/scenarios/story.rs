@@ -115,7 +115,7 @@ fn open(report: &mut Report, headline: &[Run]) -> Result<()> {
     let still_out = |run: &Run| format!("{} of its {}", run.settled().active, run.settings.pool);
     report.finding(
         format!(
-            "When the load had ended, the starved pool had {} connections still out, and the leaking pool {}.",
+            "Once every request had ended, the starved pool had {} connections still out, and the leaking pool {}.",
             still_out(broken[0]),
             still_out(broken[1]),
         ),

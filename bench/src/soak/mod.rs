@@ -181,7 +181,7 @@ fn describe(
         .row(row("MB", vec![line("resident memory", Colour::Purple, |sample| sample.megabytes)]));
     report.finding(
         format!(
-            "The pool served {} operations through {} injected faults, and its callers saw {} errors.",
+            "Callers ran {} operations through {} injected faults, and saw {} errors.",
             number(total.operations as f64),
             strikes.len(),
             number(total.errors.values().sum::<u64>() as f64),

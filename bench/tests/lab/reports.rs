@@ -32,5 +32,14 @@ fn a_finding_gives_its_cause_only_while_every_check_passes() {
     assert_eq!(closing_after("b", Verdict::Pass), "\nIt took 2 s. The lock was why.");
     assert_eq!(closing_after("c", Verdict::Inconclusive), "\nIt took 2 s. One check came out inconclusive: \"c\" (7).");
     assert_eq!(closing_after("d", Verdict::Fail), "\nIt took 2 s. One check failed: \"d\" (7).");
-    assert_eq!(closing_after("e", Verdict::Fail), "\nIt took 2 s. 2 checks failed, starting with \"d\" (7).");
+    assert_eq!(closing_after("e", Verdict::Fail), "\nIt took 2 s. Of the checks, 2 failed, starting with \"d\" (7).");
+}
+
+#[test]
+fn a_marked_cell_takes_the_colour_of_its_verdict() {
+    let mut table = Table::new(["", "right", "wrong"]);
+    table.row(["a", "1", "0"]).row(["b", "1", "2"]).mark(2, false);
+    let page = Report::new("").table(table).to_html();
+    assert_eq!(page.matches(r#"fail""#).count(), 1);
+    assert!(page.contains(r#"class="figure fail" data-title="wrong">2<"#), "{page}");
 }

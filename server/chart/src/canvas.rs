@@ -8,7 +8,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::{Colour, Error};
 
-// `page.css` finds these three by their values, to swap them in dark mode.
+// `page.css` finds these three, and the blue of a series, by their values, to swap them in dark mode.
 pub(crate) const INK: RGBColor = RGBColor(0x1F, 0x29, 0x33);
 pub(crate) const FAINT: RGBColor = RGBColor(0x61, 0x6E, 0x7C);
 pub(crate) const GRID: RGBColor = RGBColor(0xE4, 0xE8, 0xED);

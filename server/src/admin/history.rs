@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use pgweir::Status;
@@ -35,16 +35,20 @@ pub(super) struct Waits {
 }
 
 pub(crate) async fn keep_history(app: &App) -> Infallible {
-    let mut earlier_waits = VecDeque::from(vec![app.pool.metrics().wait; SAMPLES_PER_WINDOW]);
+    // A new pool's histogram starts again, so the window must too.
     loop {
-        let all_waits = app.pool.metrics().wait;
-        let recent = all_waits.since(&earlier_waits[0]);
-        earlier_waits.pop_front();
-        earlier_waits.push_back(all_waits);
-        let waits = (recent.count() > 0).then(|| Waits { p50: recent.quantile(0.5), p99: recent.quantile(0.99) });
-        let (status, workers_queued) = (app.pool.status(), app.workers.queued());
-        app.history.push(Sample { at: Instant::now(), status, workers_queued, waits });
-        tokio::time::sleep(SAMPLE_EVERY).await;
+        let instance = app.current.get();
+        let mut earlier_waits = VecDeque::from(vec![instance.pool.metrics().wait; SAMPLES_PER_WINDOW]);
+        while Arc::ptr_eq(&instance, &app.current.get()) {
+            let all_waits = instance.pool.metrics().wait;
+            let recent = all_waits.since(&earlier_waits[0]);
+            earlier_waits.pop_front();
+            earlier_waits.push_back(all_waits);
+            let waits = (recent.count() > 0).then(|| Waits { p50: recent.quantile(0.5), p99: recent.quantile(0.99) });
+            let (status, workers_queued) = (instance.pool.status(), app.workers.queued());
+            app.history.push(Sample { at: Instant::now(), status, workers_queued, waits });
+            tokio::time::sleep(SAMPLE_EVERY).await;
+        }
     }
 }
 

@@ -71,7 +71,8 @@ pub struct Gauges {
 
 impl Gauges {
     pub(crate) fn read(app: &App) -> Self {
-        let (metrics, diagnosis) = (app.pool.metrics(), app.pool.diagnose());
+        let pool = &app.current.get().pool;
+        let (metrics, diagnosis) = (pool.metrics(), pool.diagnose());
         let status = diagnosis.status;
         let diagnosis = (!app.settings.hide_diagnosis).then_some(diagnosis);
         Self {
@@ -152,7 +153,13 @@ impl HolderView {
     }
 
     pub(crate) fn all(app: &App) -> Vec<Self> {
-        let view = |holder: pgweir::Holder| Self {
+        app.current.get().pool.holders().into_iter().map(Self::from).collect()
+    }
+}
+
+impl From<pgweir::Holder> for HolderView {
+    fn from(holder: pgweir::Holder) -> Self {
+        Self {
             site: format!("{}:{}", holder.site.file(), holder.site.line()),
             label: holder.label.as_deref().map(str::to_owned),
             age_ms: millis(holder.age),
@@ -160,8 +167,7 @@ impl HolderView {
             activity: holder.activity.to_string(),
             backend_pid: holder.backend_pid,
             last_statement: holder.last_statement,
-        };
-        app.pool.holders().into_iter().map(view).collect()
+        }
     }
 }
 

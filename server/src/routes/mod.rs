@@ -10,37 +10,48 @@ use std::sync::Arc;
 
 use hyper::Request;
 use hyper::body::Incoming;
-use serde_json::json;
+use pgweir::Error;
+use serde_json::{Value, json};
 
 pub(crate) use jobs::OpenJobs;
 pub use jobs::leaking_line;
 pub use route::Route;
 
+use crate::instance::Instance;
 use crate::reply::{self, Failure, Reply};
-use crate::{App, Bug};
+use crate::{App, Bug, origin};
 
 pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Result<Reply, Failure> {
     reply::require_get(request.method())?;
+    origin::refuse_other_sites(request.headers())?;
     // `/buggy/job` shows a bug without a restart. `--bug` moves it to `/job`, so that a benchmark
     // can send the same URLs before and after the fix.
     let path = request.uri().path();
     let buggy_path = path.strip_prefix("/buggy");
     let route = Route::parse(buggy_path.unwrap_or(path), request.uri().query().unwrap_or_default())?;
     let has = |bug| buggy_path.is_some() || app.settings.bugs.contains(&bug);
+    Ok(reply::json(&respond(&app, route, has).await?))
+}
 
+/// `has` says which bugs the handlers have for this request.
+pub(crate) async fn respond(app: &App, route: Route, has: impl Fn(Bug) -> bool) -> Result<Value, Error> {
     let _worker = app.workers.take().await;
-    let pool = &app.pool;
-    let body = match route {
+    let instance = app.current.get();
+    dispatch(app, &instance, route, has).await.inspect_err(|error| instance.note_failure(error))
+}
+
+async fn dispatch(app: &App, instance: &Instance, route: Route, has: impl Fn(Bug) -> bool) -> Result<Value, Error> {
+    let Instance { pool, open_jobs, .. } = instance;
+    Ok(match route {
         Route::Ping => json!("pong"),
         Route::Fast => queries::fast(pool).await?,
         Route::Slow { ms, label } => queries::slow(pool, ms, label).await?,
         Route::Work => queries::work(pool, &app.settings.statements).await?,
-        Route::Job { items } if has(Bug::Leak) => jobs::leaky(pool, &app.open_jobs, items).await?,
-        Route::Job { items } => jobs::scoped(pool, &app.open_jobs, items).await?,
+        Route::Job { items } if has(Bug::Leak) => jobs::leaky(pool, open_jobs, items).await?,
+        Route::Job { items } => jobs::scoped(pool, open_jobs, items).await?,
         Route::Employees { count, ms } if has(Bug::Hold) => employees::holding(pool, count, ms).await?,
         Route::Employees { count, ms } => employees::releasing(pool, count, ms).await?,
         Route::Order { ms } if has(Bug::Nested) => orders::nested(pool, ms).await?,
         Route::Order { ms } => orders::sharing(pool, ms).await?,
-    };
-    Ok(reply::json(&body))
+    })
 }

@@ -1,6 +1,15 @@
 //! The instruments.
 
-use crate::support::{MARKUP_LABEL, gauges_when, get, serve, starved};
+use pgweir_rig::Proxy;
+use pgweir_server::Addresses;
+
+use crate::support::{MARKUP_LABEL, POSTGRES, Response, gauges_when, get, send_with, serve, serve_on, starved};
+
+const OWN_PAGE: &str = "host: localhost:8081\r\norigin: http://localhost:8081";
+
+async fn press(server: Addresses, button: &str, headers: &str) -> u16 {
+    Response::read(send_with(server.admin, &format!("POST /experiments/{button}"), headers).await).await.status
+}
 
 #[tokio::test]
 async fn the_instruments_answer_while_every_worker_is_stuck() {
@@ -21,13 +30,62 @@ async fn the_instruments_answer_while_every_worker_is_stuck() {
 
 #[tokio::test]
 async fn a_hidden_diagnosis_is_in_no_reply() {
-    let server = serve(&["--pool", "1", "--acquire-timeout", "1s", "--hide-diagnosis"]).await;
+    let server = serve(&["--pool", "1", "--acquire-timeout", "1s", "--bug", "leak", "--hide-diagnosis"]).await;
     get(server.public, "/buggy/job?items=0").await;
     assert_eq!(get(server.public, "/fast").await.json()["error"], "no connection");
     for path in ["/", "/readings", "/gauges", "/holders", "/metrics"] {
         let body = get(server.admin, path).await.body;
-        assert!(!["a leak", "\"leak\"", ">leak<"].iter().any(|clue| body.contains(clue)), "{path}: {body}");
+        assert!(!["a leak", "\"leak\"", " leak<", ">leak<"].iter().any(|clue| body.contains(clue)), "{path}: {body}");
     }
+    assert_eq!(press(server, "none", OWN_PAGE).await, 405);
+}
+
+#[tokio::test]
+async fn only_the_servers_own_page_may_start_an_experiment() {
+    let server = serve(&[]).await;
+    for headers in [
+        "host: localhost:8081",
+        "host: localhost:8081\r\norigin: null",
+        "host: localhost:8081\r\norigin: http://localhost:8080",
+        "host: rebound.example:8081\r\norigin: http://rebound.example:8081",
+        "host: localhost.example\r\norigin: http://localhost.example",
+    ] {
+        assert_eq!(press(server, "leak", headers).await, 403, "{headers}");
+    }
+    assert_eq!(get(server.admin, "/experiments/leak").await.status, 404);
+    assert_eq!(press(server, "leek", OWN_PAGE).await, 404);
+    let page = get(server.admin, "/").await;
+    assert!(!page.body.contains("data-running") && page.head.contains("frame-ancestors 'none'"));
+    assert_eq!(press(server, "light", "host: [::1]:8081\r\norigin: http://[::1]:8081").await, 200);
+}
+
+#[tokio::test]
+async fn an_experiments_load_ends_by_itself_and_its_leak_stays_until_the_pool_is_put_back() {
+    let server = serve(&["--pool", "2", "--acquire-timeout", "off"]).await;
+    press(server, "leak", OWN_PAGE).await;
+    gauges_when(server, |gauges| gauges.active == 2 && gauges.waiting == 4).await;
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(60)).await;
+    tokio::time::resume();
+    gauges_when(server, |gauges| gauges.active == 2 && gauges.workers_busy == 0).await;
+    assert!(get(server.admin, "/readings").await.body.contains("The load has ended"));
+
+    press(server, "none", OWN_PAGE).await;
+    assert_eq!(get(server.public, "/fast").await.status, 200);
+}
+
+#[tokio::test]
+async fn the_page_shows_the_settings_and_the_last_connect_error() {
+    let network = Proxy::start(POSTGRES.address()).await.unwrap();
+    let url = POSTGRES.url_via(network.address());
+    let server = serve_on(&url, &["--acquire-timeout", "2s", "--validation", "always"], std::future::pending()).await;
+    drop(network);
+    assert_eq!(get(server.public, "/fast").await.status, 503);
+    let page = get(server.admin, "/").await.body;
+    for expected in ["--acquire-timeout 2s", "database unreachable", "last connect error", "refused"] {
+        assert!(page.contains(expected), "no {expected:?} in {page}");
+    }
+    assert!(!page.contains(POSTGRES.password()));
 }
 
 #[tokio::test]

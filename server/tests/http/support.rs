@@ -16,10 +16,14 @@ pub const ANY_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--admin", "127.0.0
 
 /// Serves until the test's runtime ends.
 pub async fn serve(flags: &[&str]) -> Addresses {
+    serve_on(&POSTGRES.url(), flags, std::future::pending()).await
+}
+
+pub async fn serve_on(url: &str, flags: &[&str], stop: impl Future<Output = ()> + Send + 'static) -> Addresses {
     let settings = Settings::parse_from([&["pgweir-server"], &ANY_PORTS[..], flags].concat());
-    let server = Server::start(pgweir::Pool::builder(POSTGRES.url()).ignore_environment(), settings).await.unwrap();
+    let server = Server::start(pgweir::Pool::builder(url).ignore_environment(), settings).await.unwrap();
     let addresses = server.addresses();
-    tokio::spawn(server.run_until(std::future::pending()));
+    tokio::spawn(server.run_until(stop));
     addresses
 }
 
@@ -44,11 +48,12 @@ impl Response {
 
 /// Sends a request such as `GET /ping`. Dropping the socket hangs up.
 pub async fn send(address: SocketAddr, request: &str) -> TcpStream {
+    send_with(address, request, "host: test").await
+}
+
+pub async fn send_with(address: SocketAddr, request: &str, headers: &str) -> TcpStream {
     let mut socket = TcpStream::connect(address).await.unwrap();
-    socket
-        .write_all(format!("{request} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n").as_bytes())
-        .await
-        .unwrap();
+    socket.write_all(format!("{request} HTTP/1.1\r\n{headers}\r\nconnection: close\r\n\r\n").as_bytes()).await.unwrap();
     socket
 }
 

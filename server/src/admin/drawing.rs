@@ -1,0 +1,78 @@
+//! The pool as a picture: a box for each connection that it may have, and the queues beside them.
+
+use std::iter::repeat_n;
+
+use maud::{Markup, html};
+use pgweir::{Activity, Diagnosis, Holder};
+
+use crate::App;
+
+const MOST_BOXES: usize = 40;
+const MOST_DOTS: usize = 60;
+
+/// `holders` is oldest first.
+pub(super) fn pool(app: &App, diagnosis: &Diagnosis, mut holders: Vec<Holder>) -> Markup {
+    let status = diagnosis.status;
+    let boxes = status.max_size.min(MOST_BOXES);
+    holders.truncate(boxes);
+    // By backend and not by age, so that a connection keeps its place from one refresh to the next.
+    holders.sort_by_key(|holder| holder.backend_pid);
+    let others = repeat_n(("idle", "idle", "open and free"), status.idle)
+        .chain(repeat_n(("upkeep", "maintenance", "a ping, a reset or a close"), status.maintenance))
+        .chain(repeat_n(("upkeep", "connecting", "a connect is in flight"), status.connecting))
+        .chain(std::iter::repeat(("unopened", "not open", "opened when needed")));
+
+    // For a nested acquire, the diagnosis names the lines whose holders are in the queue.
+    let is_nested = diagnosis.waiting_at.is_some() && !app.settings.hide_diagnosis;
+    let is_waiting = |holder: &Holder| {
+        let is_named = diagnosis.sites.iter().any(|(site, _)| *site == holder.site);
+        is_nested && is_named && holder.activity != Activity::RunningSql
+    };
+    html! {
+        div.queues {
+            (queue("for-worker", app.workers.queued(), "queued for a worker", "Not yet at the pool."))
+            (queue("for-connection", status.waiting, "waiting for a connection", "Each keeps its worker meanwhile."))
+        }
+        div {
+            ul.connections {
+                @for holder in &holders { (leased(holder, is_waiting(holder))) }
+                @for (class, state, meaning) in others.take(boxes - holders.len()) {
+                    li.(class) { b { (state) } small { (meaning) } }
+                }
+            }
+            @if status.max_size > boxes {
+                small { "Only " (boxes) " of " (status.max_size) " are drawn. The table below has every holder." }
+            }
+        }
+    }
+}
+
+fn leased(holder: &Holder, is_waiting: bool) -> Markup {
+    let (class, state) = match (is_waiting, holder.activity) {
+        (true, _) => ("nested", "waiting for another".to_owned()),
+        (false, Activity::RunningSql) => ("in-sql", holder.activity.to_string()),
+        (false, Activity::Idle) => ("held", "held, running no SQL".to_owned()),
+        (false, activity) => ("held", activity.to_string()),
+    };
+    html! {
+        li.(class) {
+            b { (state) }
+            span { (holder.label.as_deref().unwrap_or("no label")) }
+            small { (holder.site.file().rsplit('/').next().unwrap_or_default()) ":" (holder.site.line()) }
+            small { (format!("age {:.1}s, in SQL {:.1}s", holder.age.as_secs_f64(), holder.in_sql.as_secs_f64())) }
+        }
+    }
+}
+
+fn queue(class: &str, length: usize, name: &str, meaning: &str) -> Markup {
+    html! {
+        div.(class) {
+            b { (length) " " (name) }
+            small { (meaning) }
+            span.dots aria-hidden="true" {
+                @for _ in 0..length.min(MOST_DOTS) { i {} }
+                @if length > MOST_DOTS { "…" }
+            }
+        }
+    }
+}
