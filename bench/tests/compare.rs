@@ -15,7 +15,7 @@ async fn each_workload_gives_a_ratio_within_its_range() {
     let names =
         "cycle-1,handoff,point-str,point-clean,rows-1000,txn,batched,batched-best,wide-rows,copy-in,connect-tls";
     let report = run(briefly(names)).await.unwrap();
-    assert!(report.closing_words().unwrap().contains("of 11 workloads"));
+    assert!(report.closing_words().unwrap().contains("Of 11 workloads"));
     let page = report.to_html();
     let chart = &page[..page.find("</svg>").unwrap()];
     assert!(names.split(',').all(|name| chart.contains(&format!("{name}, against"))));

@@ -16,8 +16,8 @@ pub(super) fn lead(report: &mut Report, mut rows: Vec<&Outcome>) -> Result<()> {
     let faster = rows.iter().filter(|outcome| outcome.ratio_min > 1.0).count();
     let slower = rows.iter().filter(|outcome| outcome.ratio_max < 1.0).count();
     let result = format!(
-        "pgweir was faster than its peer in every round of {faster} of {} workloads, slower in every round of \
-         {slower}, and the rounds disagreed in {}.",
+        "Of {} workloads, pgweir was faster than its peer in {faster} and slower in {slower}, and in {} the rounds \
+         disagreed.",
         rows.len(),
         rows.len() - faster - slower,
     );

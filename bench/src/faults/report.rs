@@ -30,10 +30,12 @@ pub(super) fn of(faults: &[&Fault], contenders: &[Contender], cells: &[Cell], ve
             matrix.mark(column, cell.pass);
         }
     }
-    let survives = cells.iter().all(|cell| cell.pool != PGWEIR.name || cell.pass || cell.id == KNOWN_LIMIT);
+    let is_our_miss = |cell: &Cell| cell.pool == PGWEIR.name && !cell.pass && cell.id != KNOWN_LIMIT;
+    let missed = Vec::from_iter(rows().filter(|(_, row)| row.iter().any(is_our_miss)).map(|(fault, _)| title(fault)));
+    let observed = if missed.is_empty() { score(PGWEIR.name) } else { format!("it failed {}", missed.join("; ")) };
     let claim =
         format!("pgweir survives every fault on its defaults, but for {KNOWN_LIMIT}, which needs a query_timeout");
-    report.table(matrix).check(&claim, survives, score(PGWEIR.name));
+    report.table(matrix).check(&claim, missed.is_empty(), observed);
 
     let mut set_ups = Table::new(["pool", "settings"]);
     for contender in contenders {
