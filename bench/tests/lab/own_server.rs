@@ -53,7 +53,7 @@ fn a_users_statement_sees_their_tables_and_a_sweep_past_their_limit_is_refused()
         ("\\set id random(1, 9)\nselect :id", "cannot use \\set"),
         ("select $1", "cannot use \\set, :name or $1"),
         ("create schema once", "when it ran a second time"),
-        ("copy visits from stdin", "COPY"),
+        ("copy visits from stdin", "cannot use COPY with STDIN"),
         ("s\0e\0", "as UTF-16 does"),
     ] {
         size("--cores 1 --max-pool 4", sql).assert_ended(2, complaint);

@@ -51,7 +51,7 @@ fn leased(holder: &Holder, is_waiting: bool) -> Markup {
     let (class, state) = match (is_waiting, holder.activity) {
         (true, _) => ("nested", "waiting for another".to_owned()),
         (false, Activity::RunningSql) => ("in-sql", holder.activity.to_string()),
-        (false, Activity::Idle) => ("held", "held, running no SQL".to_owned()),
+        (false, Activity::Idle) => ("held", "held, not in SQL".to_owned()),
         (false, activity) => ("held", activity.to_string()),
     };
     html! {

@@ -4,14 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use pgweir::{Builder, DbError};
+use pgweir::{Builder, DbError, Error, ErrorKind};
 
 /// Every word of `BEGIN`, `COMMIT` and `ROLLBACK`, in all their forms.
 const TRANSACTION_WORDS: &str = "begin start transaction work commit end rollback abort and no chain isolation level \
                                  serializable repeatable read committed uncommitted only write not deferrable";
 
-const SYNTAX_ERROR: &str = "42601";
-const UNDEFINED_PARAMETER: &str = "42P02";
 /// A table, a function and a schema that do not exist.
 const UNDEFINED_OBJECT: [&str; 3] = ["42P01", "42883", "3F000"];
 
@@ -36,16 +34,11 @@ impl Script {
         for again in ["", " when it ran a second time, and it must be able to run thousands of times"] {
             let mut connection = database.clone().connect().await?;
             if let Err(error) = connection.batch_execute(&self.sql).await {
-                let place = error.as_db_error().and_then(DbError::position).map(|position| self.place(position));
-                let hint = match error.code().unwrap_or_default() {
-                    code if is_empty_server && UNDEFINED_OBJECT.contains(&code) => {
-                        "; the lab's private server is empty, and --database-url names yours"
-                    }
-                    SYNTAX_ERROR | UNDEFINED_PARAMETER if self.sql.contains(['\\', ':', '$']) => {
-                        "; the file is sent as it is, so it cannot use \\set, :name or $1"
-                    }
-                    _ => "",
-                };
+                let position = error.as_db_error().and_then(DbError::position);
+                // The server counts characters, from 1.
+                let offset = position.map(|position| (position as usize).saturating_sub(1));
+                let (place, hint) =
+                    (offset.map(|offset| self.place(offset)), self.hint(&error, offset, is_empty_server));
                 bail!("{} failed{}{again}: {error}{hint}", self.name, place.unwrap_or_default());
             }
             // The pool would roll it back after each request, and the sweep would time work that is never committed.
@@ -54,9 +47,20 @@ impl Script {
         Ok(())
     }
 
-    /// The server counts characters, from 1.
-    fn place(&self, position: u32) -> String {
-        let before = String::from_iter(self.sql.chars().take((position as usize).saturating_sub(1)));
+    fn hint(&self, error: &Error, offset: Option<usize>, is_empty_server: bool) -> &'static str {
+        if is_empty_server && error.code().is_some_and(|code| UNDEFINED_OBJECT.contains(&code)) {
+            "; the lab's private server is empty, and --database-url names yours"
+        } else if matches!(offset.and_then(|offset| self.sql.chars().nth(offset)), Some('\\' | ':' | '$')) {
+            "; the file is sent as it is, so it cannot use \\set, :name or $1"
+        } else if matches!(error.kind(), ErrorKind::Usage | ErrorKind::WrongMethod) {
+            "; the file cannot use COPY with STDIN or STDOUT"
+        } else {
+            ""
+        }
+    }
+
+    fn place(&self, offset: usize) -> String {
+        let before = String::from_iter(self.sql.chars().take(offset));
         let before = before.replace("\r\n", "\n");
         let lines = Vec::from_iter(before.split(['\n', '\r']));
         format!(" at line {}, column {}", lines.len(), lines.last().map_or(0, |line| line.chars().count()) + 1)
