@@ -67,6 +67,13 @@ fn run_yours() -> Result<bool> {
     cargo.arg("--manifest-path").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml"));
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     cargo.args(cfg!(feature = "lab").then_some("--features=lab"));
+    // `cargo run` has described this package in the environment. Some build scripts watch those variables, so passing
+    // them on would have cargo build their crates again on every run.
+    let describes_package =
+        |name: &str| name == "OUT_DIR" || name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_package)) {
+        cargo.env_remove(name);
+    }
     let built = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
     if !built.status.success() {
         println!("\ndocs/workshop/yours/pool.rs does not compile yet. Start with the first error above.");
