@@ -122,23 +122,23 @@ fn every_make_target_that_a_page_names_is_in_the_help() {
     }
 }
 
+/// The engine is a crate of its own, so the compiler keeps it apart. Nothing does that for folders.
 #[test]
-fn the_engine_and_the_connection_do_not_import_each_other() {
-    for (folder, allowed) in [
-        ("pool/src/engine", &["engine", "time", "platform"][..]),
-        ("pool/src/pg", &["pg", "time", "platform", "error"]),
-    ] {
-        for path in files_under(folder, "rs") {
+fn each_folder_of_the_connection_uses_only_those_below_it() {
+    let layers = ["config", "tls", "error", "wire", "driver", "statements", "reuse", "query", "connect"];
+    let word = |text: &str| text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default().to_owned();
+    for (height, folder) in layers.iter().enumerate() {
+        for path in files_under(&format!("pool/src/pg/{folder}"), "rs") {
             let source = read(&path);
+            // In a folder's own `mod.rs`, `super` is `pg`.
+            let source =
+                if path.ends_with("mod.rs") { source.replace("\nuse super::", "\nuse crate::pg::") } else { source };
             for line in source.lines().filter(|line| !line.trim_start().starts_with("//")) {
-                let mut modules =
-                    line.split("crate::").skip(1).map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
-                assert!(
-                    modules.all(|module| allowed.contains(&module.unwrap_or_default())),
-                    "{}: {line}",
-                    path.display()
-                );
-                assert!(!line.contains("super::engine") && !line.contains("super::pg"), "{}: {line}", path.display());
+                for used in line.split("crate::").skip(1).filter(|_| !line.contains("pub(in ")) {
+                    let is_below =
+                        used.strip_prefix("pg::").is_some_and(|rest| layers[..=height].contains(&&*word(rest)));
+                    assert!(is_below, "{}: {line}", path.display());
+                }
             }
         }
     }

@@ -1,12 +1,13 @@
 //! Compares the pool's settings with the server's, once the first connection has shown them.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::settings::Settings;
-use crate::pg::connect::survey::Survey;
-use crate::platform::Mutex;
-use crate::time::Span;
+use pgweir_engine::{Mutex, Nanos, Settings};
+
+use crate::pg::driver::Peer;
+use crate::pg::reuse::survey::Survey;
 
 /// A setting of the pool's that does not suit the server. `Display` says what to change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +51,7 @@ impl fmt::Display for Advice {
 
 pub(crate) struct Adviser {
     settings: Settings,
-    survey: Mutex<Option<Survey>>,
+    survey: Mutex<Option<Arc<Survey>>>,
 }
 
 impl Adviser {
@@ -59,8 +60,8 @@ impl Adviser {
     }
 
     /// Logs the advice for the first connection, and remembers the latest server's limits.
-    pub fn consider(&self, survey: &Survey) {
-        let first = self.survey.lock().replace(survey.clone()).is_none();
+    pub fn consider(&self, survey: Arc<Survey>) {
+        let first = self.survey.lock().replace(survey).is_none();
         if first {
             for advice in self.advice(self.settings.max_size) {
                 tracing::warn!(target: "pgweir", pool = &*self.settings.name, "{advice}");
@@ -69,11 +70,14 @@ impl Adviser {
     }
 
     pub fn advice(&self, max_size: usize) -> Vec<Advice> {
-        // Behind a proxy, the server's limits apply to the proxy's connections and not to ours.
-        let Some(survey) = self.survey.lock().clone().filter(|survey| !survey.behind_proxy) else { return Vec::new() };
+        // Behind a pooler, the server's limits apply to the pooler's connections and not to ours.
+        let Some(survey) = self.survey.lock().clone().filter(|survey| survey.peer == Peer::Backend) else {
+            return Vec::new();
+        };
         let Settings { max_lifetime, keepalive, idle_timeout, min_idle, .. } = self.settings;
-        let longest_silence = max_lifetime.min(keepalive).min(if min_idle == 0 { idle_timeout } else { Span::FOREVER });
-        let idle = survey.idle_session_timeout.filter(|limit| longest_silence >= Span::from(*limit));
+        let longest_silence =
+            max_lifetime.min(keepalive).min(if min_idle == 0 { idle_timeout } else { Nanos::FOREVER });
+        let idle = survey.idle_session_timeout.filter(|limit| longest_silence >= Nanos::from(*limit));
         let limit = survey.connection_limit.filter(|limit| max_size > limit / 2);
         let idle = idle.map(|idle_session_timeout| Advice::ServerEndsIdleSessions { idle_session_timeout });
         idle.into_iter()

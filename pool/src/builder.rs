@@ -5,38 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use pgweir_engine::{Nanos, QueueOrder, Settings, Validation};
 
-use crate::advice::Adviser;
-use crate::connector::PgConnector;
-use crate::engine::settings::{Settings, Validation};
-use crate::error::{BoxError, Error};
-use crate::pg::Connection;
+use crate::connector::start_engine;
 use crate::pg::config::{Config, Environment, Fields, Key};
-use crate::pg::connect::Dialer;
-use crate::pg::monitor::Monitor;
-use crate::pg::options::{Options, PreparedStatements};
-use crate::platform::Clock;
+use crate::pg::connect::{Dialer, Purpose};
+use crate::pg::error::{BadSetting, BoxError, Error};
+use crate::pg::query::{Connection, Options};
+use crate::pg::statements::PreparedStatements;
 use crate::pool::Pool;
-use crate::time::Span;
 
 /// These are sent at start-up too, but are not settings, or are not the caller's to choose.
 const RESERVED: [&str; 5] = ["user", "database", "options", "replication", "client_encoding"];
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum BadSetting {
-    #[error("{0} must be more than zero")]
-    Zero(&'static str),
-    #[error("{0} must be more than zero; None switches it off")]
-    ZeroForOff(&'static str),
-    #[error("min_idle ({min_idle}) is more than max_size ({max_size})")]
-    MinAboveMax { min_idle: usize, max_size: usize },
-    #[error("keepalive ({keepalive:?}) would never come round, since max_lifetime is {max_lifetime:?}")]
-    KeepaliveTooLate { keepalive: Duration, max_lifetime: Duration },
-    #[error("{0:?} cannot be given as a session setting")]
-    Reserved(String),
-    #[error("the value of the session setting {0:?} contains a NUL character")]
-    Nul(String),
-}
 
 /// The settings of a [`Pool`], from [`Pool::builder`].
 ///
@@ -140,6 +120,12 @@ impl Builder {
         self
     }
 
+    /// The order in which waiters are served. The default is [`QueueOrder::Adaptive`].
+    pub fn queue_order(mut self, order: QueueOrder) -> Self {
+        self.settings.queue_order = order;
+        self
+    }
+
     /// The age at which a connection is retired, less a random tenth at most. A lease is never cut
     /// short. The default is 30 min.
     pub fn max_lifetime(mut self, limit: impl Into<Option<Duration>>) -> Self {
@@ -163,7 +149,7 @@ impl Builder {
 
     /// How a connection is checked before it is lent.
     pub fn validation(mut self, validation: Validation) -> Self {
-        self.settings.trusted_for = validation.trusted_for();
+        self.settings.validation = validation;
         self
     }
 
@@ -200,13 +186,20 @@ impl Builder {
         self
     }
 
-    /// How many statements each connection keeps prepared. The default is 256.
+    /// How long a statement may wait on the server before it is logged as slow. At most one a second
+    /// is logged, with its literals masked. The default is 1 s.
+    pub fn slow_statement(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.options.slow_statement = limit.into().into();
+        self
+    }
+
+    /// How many [`Statement`](crate::Statement)s each connection keeps prepared. The default is 256.
     pub fn statement_cache(mut self, capacity: usize) -> Self {
         self.options.statement_cache = capacity;
         self
     }
 
-    /// Whether statements stay prepared on the server. The default suits PgBouncer too.
+    /// Which statements stay prepared on the server. The default is [`PreparedStatements::Auto`].
     pub fn prepared_statements(mut self, choice: PreparedStatements) -> Self {
         self.options.prepared_statements = choice;
         self
@@ -235,6 +228,8 @@ impl Builder {
     /// Sets each new session up. A reset wipes what it did, so it also runs after each reset, in
     /// the background. Prefer [`setting`](Self::setting) where that will do.
     ///
+    /// To return an error of your own, wrap it with [`Error::other`].
+    ///
     /// ```
     /// # let builder = pgweir::Pool::builder("");
     /// builder.after_connect(|connection| Box::pin(connection.batch_execute("set role reporting")))
@@ -261,31 +256,35 @@ impl Builder {
     }
 
     /// Checks the settings and makes the pool. It does not wait for the network: see [`Pool::ready`].
-    pub fn build(mut self) -> Result<Pool, Error> {
-        // Replacing a connection that is found dead on first use is the last step of validation.
-        self.options.reopen_within = self.settings.trusted_for.map(|_| self.settings.acquire_timeout.duration());
+    ///
+    /// # Errors
+    /// [`Config`](crate::ErrorKind::Config), naming the setting that is wrong.
+    pub fn build(self) -> Result<Pool, Error> {
         let (dialer, settings) = self.finish()?;
-        Ok(Pool::new(PgConnector { dialer, clock: Clock::start(), adviser: Adviser::new(settings.clone()) }, settings))
+        Ok(Pool::new(start_engine(dialer, settings)?))
     }
 
     /// Opens one connection with these settings and no pool.
     ///
+    /// # Errors
+    /// If a setting is wrong, or the server cannot be reached or refuses the login.
+    ///
     /// # Cancel safety
     /// Dropping this abandons the attempt.
     pub async fn connect(self) -> Result<Connection, Error> {
-        self.finish()?.0.connect(Monitor::new(Clock::start())).await
+        Ok(self.finish()?.0.connect(Purpose::Alone).await?.0)
     }
 
     fn finish(self) -> Result<(Arc<Dialer>, Settings), Error> {
-        self.check()?;
+        self.check().map_err(Error::new)?;
         let environment = self.environment.unwrap_or_else(|| {
             let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
                 Some((name.into_string().ok()?, value.into_string().ok()?))
             };
             std::env::vars_os().filter_map(text).collect()
         });
-        let config = Config::parse(&self.connection_string, self.fields, &environment)?;
-        Ok((Dialer::new(config, self.options), self.settings))
+        let config = Config::parse(&self.connection_string, self.fields, &environment).map_err(Error::new)?;
+        Ok((Dialer::new(config, self.options, self.settings.name.clone()), self.settings))
     }
 
     fn check(&self) -> Result<(), BadSetting> {
@@ -303,7 +302,7 @@ impl Builder {
             ("reclaim_after", settings.reclaim_after),
             ("query_timeout", options.query_timeout.into()),
         ];
-        if let Some((name, _)) = limits.iter().find(|(_, limit)| *limit == Span::ZERO) {
+        if let Some((name, _)) = limits.iter().find(|(_, limit)| *limit == Nanos::ZERO) {
             return Err(BadSetting::ZeroForOff(name));
         }
         if let (Some(keepalive), Some(max_lifetime)) = (self.chosen_keepalive, self.chosen_lifetime)

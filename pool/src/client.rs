@@ -1,11 +1,56 @@
-//! One trait for everything that can run a statement.
+//! One trait for everything that can run a statement, and the same methods on [`Pool`].
 //!
-//! Its methods are plain functions that return futures. `#[track_caller]` does nothing on an
-//! `async fn`, and the borrowing line has to pass through every wrapper to be of any use.
+//! They are plain functions that return futures. `#[track_caller]` does nothing on an `async fn`,
+//! and the borrowing line has to pass through every wrapper to be of any use.
 
 use std::ops::DerefMut;
+use std::sync::Arc;
 
-use crate::{Connection, Error, Lease, Params, Pool, Row, Transaction};
+use crate::pg::error::Misuse;
+use crate::{Connection, Error, FromRow, Lease, Params, Pool, Row, ToStatement, Transaction};
+
+/// Writes each method once, for the trait and for the pool. `$get` gives a connection, and `$pooled`
+/// says whether that goes back to a pool as soon as the call ends.
+macro_rules! query_methods {
+    ($vis:vis ($($receiver:tt)*), $get:expr, $pooled:expr) => {
+        query_methods! { @each $vis ($($receiver)*), $get, $pooled;
+            query [] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Vec<Row>;
+            query_one [] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Row;
+            query_opt [] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Option<Row>;
+            query_as [T: FromRow] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Vec<T>;
+            execute [] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> u64;
+            batch_execute [] (sql: &str) -> ();
+        }
+    };
+    (@each $vis:vis ($($receiver:tt)*), $get:expr, $pooled:expr;) => {};
+    (@each $vis:vis ($($receiver:tt)*), $get:expr, $pooled:expr;
+        $name:ident [$($generics:tt)*] ($($argument:ident: $type:ty),*) -> $output:ty; $($rest:tt)*
+    ) => {
+        #[doc = concat!("See [`Connection::", stringify!($name), "`].")]
+        ///
+        /// # Errors
+        /// As there. A pool can also fail to [acquire](Pool::acquire) a connection, and refuses a
+        /// call that leaves a transaction open.
+        #[track_caller]
+        $vis fn $name<$($generics)*>($($receiver)*, $($argument: $type),*) -> impl Future<Output = Result<$output, Error>> + Send {
+            let connection = $get;
+            async move {
+                let mut connection = connection.await?;
+                let output = Connection::$name(&mut connection, $($argument),*).await?;
+                if $pooled && connection.in_transaction() {
+                    return Err(Error::new(Misuse::PoolCallLeftTransaction));
+                }
+                Ok(output)
+            }
+        }
+
+        query_methods! { @each $vis ($($receiver)*), $get, $pooled; $($rest)* }
+    };
+}
+
+impl Pool {
+    query_methods!(pub (&self), self.acquire(), true);
+}
 
 /// A [`Pool`], a [`Lease`], a [`Connection`] or a [`Transaction`], for functions that take any.
 ///
@@ -27,54 +72,37 @@ use crate::{Connection, Error, Lease, Params, Pool, Row, Transaction};
 /// # Cancel safety
 /// Each method is as its namesake on [`Connection`].
 pub trait Client: Send {
-    /// The connection, for a transaction or a series of statements. A pool acquires one.
+    /// Whether each call may get another connection, as on a pool.
+    const IS_POOL: bool = false;
+
+    /// The connection, for a transaction or a series of statements.
+    ///
+    /// # Errors
+    /// For a pool, as for [`Pool::acquire`]. The others already have one.
     #[track_caller]
     fn connection(&mut self) -> impl Future<Output = Result<impl DerefMut<Target = Connection> + Send, Error>> + Send;
 
-    /// See [`Connection::query`].
-    #[track_caller]
-    fn query(&mut self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Vec<Row>, Error>> + Send {
-        let connection = self.connection();
-        async move { connection.await?.query(sql, params).await }
-    }
-
-    /// See [`Connection::query_one`].
-    #[track_caller]
-    fn query_one(&mut self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Row, Error>> + Send {
-        let connection = self.connection();
-        async move { connection.await?.query_one(sql, params).await }
-    }
-
-    /// See [`Connection::query_opt`].
-    #[track_caller]
-    fn query_opt(&mut self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Option<Row>, Error>> + Send {
-        let connection = self.connection();
-        async move { connection.await?.query_opt(sql, params).await }
-    }
-
-    /// See [`Connection::execute`].
-    #[track_caller]
-    fn execute(&mut self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<u64, Error>> + Send {
-        let connection = self.connection();
-        async move { connection.await?.execute(sql, params).await }
-    }
-
-    /// See [`Connection::batch_execute`].
-    #[track_caller]
-    fn batch_execute(&mut self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
-        let connection = self.connection();
-        async move { connection.await?.batch_execute(sql).await }
-    }
+    query_methods!((&mut self), self.connection(), Self::IS_POOL);
 }
 
-/// Only for a reference, so that `pool.query` on a `Pool` always means the method that takes `&self`.
-impl Client for &Pool {
-    fn connection(&mut self) -> impl Future<Output = Result<impl DerefMut<Target = Connection> + Send, Error>> + Send {
-        self.acquire()
-    }
+/// Only for references, so that `pool.query` on a `Pool` always means the method that takes `&self`.
+macro_rules! acquires {
+    ($($pool:ty),*) => {$(
+        impl Client for $pool {
+            const IS_POOL: bool = true;
+
+            fn connection(&mut self) -> impl Future<Output = Result<impl DerefMut<Target = Connection> + Send, Error>> + Send {
+                self.acquire()
+            }
+        }
+    )*};
 }
+
+acquires!(&Pool, &Arc<Pool>);
 
 impl<T: Client> Client for &mut T {
+    const IS_POOL: bool = T::IS_POOL;
+
     fn connection(&mut self) -> impl Future<Output = Result<impl DerefMut<Target = Connection> + Send, Error>> + Send {
         T::connection(self)
     }

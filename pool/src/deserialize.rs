@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 
 use crate::pg::config::{Key, advice_for};
-use crate::{Builder, PreparedStatements, Validation};
+use crate::{Builder, PreparedStatements, QueueOrder, Validation};
 
 /// Applies one value, or says what the value should have been.
 type Apply = fn(Builder, &str) -> Result<Builder, &'static str>;
@@ -35,6 +35,14 @@ const POOL_KEYS: &[(&str, Apply)] = &[
     ("leak_threshold", |builder, text| Ok(builder.leak_threshold(limit(text)?))),
     ("reclaim_after", |builder, text| Ok(builder.reclaim_after(limit(text)?))),
     ("query_timeout", |builder, text| Ok(builder.query_timeout(limit(text)?))),
+    ("slow_statement", |builder, text| Ok(builder.slow_statement(limit(text)?))),
+    ("queue_order", |builder, text| {
+        Ok(builder.queue_order(match word(text).as_str() {
+            "adaptive" => QueueOrder::Adaptive,
+            "fifo" => QueueOrder::Fifo,
+            _ => return Err("\"adaptive\" or \"fifo\""),
+        }))
+    }),
     ("connect_timeout", |builder, text| {
         // A bare number is seconds, as it is in the connection string.
         let limit = duration(text).or(number(text).ok().map(Duration::from_secs));

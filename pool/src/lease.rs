@@ -5,25 +5,33 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use crate::connector::PgConnector;
-use crate::engine;
-use crate::pg::Connection;
+use crate::pg::query::Connection;
 
 /// A borrowed [`Connection`], which it dereferences to. Dropping it gives the connection back.
 ///
 /// Whatever state it is in, the next borrower is unharmed: the pool rolls back an open transaction,
 /// waits for or cancels a running statement, and resets the session.
 #[must_use = "dropping a lease releases its connection"]
-pub struct Lease(pub(crate) engine::lease::Lease<PgConnector>);
+pub struct Lease(pub(crate) pgweir_engine::Lease<PgConnector>);
 
 impl Lease {
-    /// Names this lease in [`Pool::holders`](crate::Pool::holders) and in leak reports, as with a route.
+    /// Names this lease in reports, as [`Pool::labelled`](crate::Pool::labelled) does.
     pub fn label(&self, label: impl Into<Arc<str>>) {
         self.0.label(label.into());
     }
 
-    /// Takes the connection out of the pool for good, as `LISTEN` needs. The pool may open another.
+    /// Marks this lease as held on purpose, as for an advisory lock that elects a leader. It is then
+    /// never reported or reclaimed as a leak.
+    pub fn mark_long_lived(&self) {
+        self.0.mark_long_lived();
+    }
+
+    /// Takes the connection out of the pool for good. The pool may open another.
     pub fn detach(self) -> Connection {
-        *self.0.detach()
+        let mut connection = *self.0.detach();
+        connection.home = None;
+        connection.driver.set_deadline(None);
+        connection
     }
 }
 
@@ -32,14 +40,14 @@ impl Deref for Lease {
 
     #[inline]
     fn deref(&self) -> &Connection {
-        self.0.connection()
+        &self.0
     }
 }
 
 impl DerefMut for Lease {
     #[inline]
     fn deref_mut(&mut self) -> &mut Connection {
-        self.0.connection_mut()
+        &mut self.0
     }
 }
 

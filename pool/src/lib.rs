@@ -7,8 +7,7 @@
 //! let row = pool.query_one("select $1::int4 + 1", &[&41i32]).await?;
 //! assert_eq!(row.get::<_, i32>(0), 42);
 //!
-//! let mut lease = pool.acquire().await?;
-//! let mut transaction = lease.transaction().await?;
+//! let mut transaction = pool.begin().await?;
 //! transaction.execute("update stock set count = count - 1 where id = $1", &[&7i32]).await?;
 //! transaction.commit().await?;
 //! # Ok(()) }
@@ -22,12 +21,13 @@
 //! |---|---|
 //! | `tls` (default) | TLS, on rustls |
 //! | `prometheus` | the `prometheus` module |
+//! | `derive` | `#[derive(pgweir::FromRow)]` |
 //! | `serde` | `Deserialize` for [`Builder`], for settings from a file or the environment |
 //! | `with-uuid-1`, `with-chrono-0_4`, `with-time-0_3`, `with-jiff-0_2`, `with-serde_json-1` and others | the conversions of [`types`] with the same names |
 //!
 //! # The source
-//! `engine` is the pool, for any kind of connection. `pg` is one connection to PostgreSQL. Neither
-//! imports the other. The files beside this one join them and form the public API.
+//! The crate `pgweir-engine` is the pool, for any kind of connection. The folder `pg` is one
+//! connection to PostgreSQL. `connector.rs` joins them, and the files beside it form the public API.
 
 mod advice;
 mod batched;
@@ -36,39 +36,37 @@ mod client;
 mod connector;
 #[cfg(feature = "serde")]
 mod deserialize;
-mod engine;
-mod error;
+mod from_row;
+mod investigation;
 mod lease;
+mod listener;
 mod pg;
-mod platform;
 mod pool;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
-mod time;
-
-/// Conversions between Rust's types and PostgreSQL's: the crate that tokio-postgres uses too.
-pub use postgres_types as types;
+mod request;
 
 pub use advice::Advice;
 pub use batched::Batched;
 pub use builder::Builder;
 pub use client::Client;
-pub use engine::diagnosis::{Cause, Diagnosis};
-pub use engine::holder::{Activity, Holder};
-pub use engine::metrics::{Metrics, RetireReason, Status};
-pub use engine::settings::Validation;
-pub use engine::timings::Timings;
-pub use error::{BoxError, Error, ErrorKind};
+pub use from_row::FromRow;
+pub use investigation::{Blockage, Blocker, Caveat, Investigation, Lock};
 pub use lease::Lease;
-pub use pg::cancel::CancelToken;
-pub use pg::connection::Connection;
-pub use pg::db_error::DbError;
-pub use pg::options::PreparedStatements;
-pub use pg::query::copy::{CopyIn, CopyOut};
-pub use pg::query::notification::Notification;
-pub use pg::query::pipeline::{Pipeline, StatementResult};
-pub use pg::query::stream::RowStream;
-pub use pg::query::transaction::{IsolationLevel, Transaction, TransactionBuilder};
-pub use pg::row::{Row, RowIndex};
-pub use pg::statement::{Column, Params, Statement};
+pub use listener::{ListenEvent, Listener};
+pub use pg::driver::Notification;
+pub use pg::error::{BoxError, DbError, Error, ErrorKind, sqlstate};
+pub use pg::query::{
+    CancelToken, Connection, CopyIn, CopyOut, IsolationLevel, Pipeline, RowStream, StatementResult, Transaction,
+    TransactionBuilder,
+};
+pub use pg::statements::{Column, Params, PreparedStatements, Row, RowIndex, Statement, ToStatement};
+#[cfg(feature = "derive")]
+pub use pgweir_derive::FromRow;
+pub use pgweir_engine::{
+    Activity, Cause, Diagnosis, Holder, Metrics, Origin, QueueMode, QueueOrder, RetireReason, Status, Timings,
+    Validation,
+};
 pub use pool::Pool;
+/// Conversions between Rust's types and PostgreSQL's: the crate that tokio-postgres uses too.
+pub use postgres_types as types;

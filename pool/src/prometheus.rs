@@ -17,7 +17,7 @@ use prometheus::TextEncoder;
 use prometheus::core::Desc;
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 
-use crate::{Cause, Pool, RetireReason, Timings};
+use crate::{Cause, Pool, QueueMode, RetireReason, Timings};
 
 /// The `Content-Type` of what [`render`] returns.
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -26,13 +26,9 @@ const POOL_NAME: &str = "db_client_connection_pool_name";
 const BUCKETS: [f64; 16] =
     [0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
-/// One pool's metrics in Prometheus's text format.
+/// One pool's metrics in Prometheus's text format. For several, see [`Collector::render`].
 pub fn render(pool: &Pool) -> String {
-    let mut families = Families::default();
-    families.add_pool(pool);
-    let text = TextEncoder::new().encode_to_string(&families.all).expect("every family has a name and a metric");
-    // promtool keeps the ending `_count` for histograms, and lets only an untyped metric off.
-    text.replacen("# TYPE db_client_connection_count gauge", "# TYPE db_client_connection_count untyped", 1)
+    Collector::new([pool.clone()]).render()
 }
 
 /// Reports on pools whenever its registry is gathered. It keeps them open.
@@ -52,6 +48,14 @@ impl Collector {
             Desc::new("pgweir_pool".into(), "A pool".into(), Vec::new(), labels).expect("the names are valid")
         };
         Self { descriptions: pools.iter().map(describe).collect(), pools }
+    }
+
+    /// The same series that a registry would gather, in Prometheus's text format.
+    pub fn render(&self) -> String {
+        let families = prometheus::core::Collector::collect(self);
+        let text = TextEncoder::new().encode_to_string(&families).expect("every family has a name and a metric");
+        // promtool keeps the ending `_count` for histograms, and lets only an untyped metric off.
+        text.replacen("# TYPE db_client_connection_count gauge", "# TYPE db_client_connection_count untyped", 1)
     }
 }
 
@@ -77,16 +81,21 @@ enum Value<'timings> {
     Gauge(usize),
     Count(u64),
     Seconds(Duration),
+    TotalSeconds(Duration),
     Histogram(&'timings Timings),
 }
 
 impl Families {
     fn add_pool(&mut self, pool: &Pool) {
-        use Value::{Count, Gauge, Histogram, Seconds};
+        use Value::{Count, Gauge, Histogram, Seconds, TotalSeconds};
 
         self.pool_name = pool.name().to_owned();
         let (metrics, diagnosis) = (pool.metrics(), pool.diagnose());
         let status = diagnosis.status;
+        let newest_first = status.queue_mode == QueueMode::NewestFirst;
+        // A counter must never fall, and a lease that is still out may be taken back without ever being counted.
+        let in_sql = metrics.hold_returned_in_sql;
+        let outside_sql = metrics.hold_returned.sum().saturating_sub(in_sql);
         for (name, help, value) in [
             ("db_client_connection_max", "The most connections allowed", Gauge(status.max_size)),
             ("db_client_connection_idle_max", "The most idle connections allowed", Gauge(status.max_size)),
@@ -100,12 +109,18 @@ impl Families {
                 "Time from acquire to release",
                 Histogram(&metrics.hold_returned),
             ),
+            (
+                "db_client_operation_duration_seconds",
+                "Time that a statement waited on the server",
+                Histogram(&metrics.statement),
+            ),
             ("pgweir_connecting", "Connects in flight", Gauge(status.connecting)),
             ("pgweir_maintenance", "Connections being pinged, cleaned or closed", Gauge(status.maintenance)),
             ("pgweir_overdue_leases", "Leases past the leak threshold", Gauge(metrics.overdue)),
             ("pgweir_oldest_lease_seconds", "The age of the oldest lease", Seconds(diagnosis.oldest)),
-            ("pgweir_hold_in_sql_seconds", "Hold time spent waiting on the server", Seconds(metrics.hold_in_sql)),
-            ("pgweir_hold_outside_sql_seconds", "The rest of hold time", Seconds(metrics.hold_outside_sql)),
+            ("pgweir_newest_first", "1 while the queue serves the newest waiter first", Gauge(newest_first.into())),
+            ("pgweir_hold_in_sql_seconds_total", "Hold time spent waiting on the server", TotalSeconds(in_sql)),
+            ("pgweir_hold_outside_sql_seconds_total", "The rest of hold time", TotalSeconds(outside_sql)),
             ("pgweir_connect_failures_total", "Connects that failed", Count(metrics.connect_failures)),
             ("pgweir_leak_reports_total", "Leak warnings logged", Count(metrics.leak_reports)),
         ] {
@@ -129,8 +144,13 @@ impl Families {
             self.add("pgweir_retired_total", "Connections retired", Some(("reason", &reason.to_string())), count);
         }
         for cause in Cause::ALL {
-            let holds = Gauge((cause == diagnosis.cause).into());
-            self.add("pgweir_diagnosis", "1 for the current diagnosis", Some(("cause", &cause.to_string())), holds);
+            let holds = Gauge(diagnosis.has(cause).into());
+            self.add(
+                "pgweir_diagnosis",
+                "1 for each cause in the current diagnosis",
+                Some(("cause", &cause.to_string())),
+                holds,
+            );
         }
     }
 
@@ -159,24 +179,26 @@ impl Families {
 
 impl Value<'_> {
     fn write_to(self, metric: &mut Metric) -> MetricType {
-        let level = match self {
-            Self::Gauge(count) => count as f64,
-            Self::Seconds(time) => time.as_secs_f64(),
-            Self::Count(count) => {
-                let mut counter = Counter::default();
-                counter.set_value(count as f64);
-                metric.set_counter(counter);
-                return MetricType::COUNTER;
-            }
+        let (kind, number) = match self {
+            Self::Gauge(count) => (MetricType::GAUGE, count as f64),
+            Self::Seconds(time) => (MetricType::GAUGE, time.as_secs_f64()),
+            Self::Count(count) => (MetricType::COUNTER, count as f64),
+            Self::TotalSeconds(time) => (MetricType::COUNTER, time.as_secs_f64()),
             Self::Histogram(timings) => {
                 metric.set_histogram(histogram(timings));
                 return MetricType::HISTOGRAM;
             }
         };
-        let mut gauge = Gauge::default();
-        gauge.set_value(level);
-        metric.set_gauge(gauge);
-        MetricType::GAUGE
+        if kind == MetricType::COUNTER {
+            let mut counter = Counter::default();
+            counter.set_value(number);
+            metric.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(number);
+            metric.set_gauge(gauge);
+        }
+        kind
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! - [`Postgres`] is a private server that leaves nothing behind, however its owner ends.
 //! - [`Proxy`] stands between a client and a server and misbehaves as networks do.
-//! - [`Pooler`] is a private [`PgBouncer`], Pgpool-II or pgcat.
+//! - [`Pooler`] is a private [`PgBouncer`] or Pgpool-II.
 //! - [`Authority`] makes TLS certificates.
 //!
 //! Nothing here knows of the pool, so the rig treats every client alike.

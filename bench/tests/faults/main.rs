@@ -50,6 +50,8 @@ survives! {
     14 callers_past_the_cap_are_refused_at_once,
     15 the_server_keeps_a_bounded_number_of_statements,
     16 a_huge_rows_buffer_is_given_back,
+    17 a_poolers_goodbye_doubles_no_write,
+    19 statements_that_wait_for_a_migration_give_its_new_column,
 }
 
 /// On its defaults pgweir waits for as long as a middlebox keeps acknowledging, and the matrix reports that.
@@ -81,10 +83,19 @@ async fn the_faults_catch_a_pool_whose_safeguards_are_off() {
     }
 }
 
+async fn assert_a_short_soak_passes(pgbouncer: bool) {
+    let _shared = PROCESS.read().await;
+    let report = soak::run(soak::Options { duration: Duration::from_secs(12), seed: 1, pgbouncer }).await.unwrap();
+    assert_ne!(report.verdict(), Verdict::Fail, "{}", report.to_terminal());
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_soak_loses_nothing_and_crosses_nothing() {
-    let _shared = PROCESS.read().await;
-    let report =
-        soak::run(soak::Options { duration: Duration::from_secs(12), seed: 1, pgbouncer: false }).await.unwrap();
-    assert_ne!(report.verdict(), Verdict::Fail, "{}", report.to_terminal());
+    assert_a_short_soak_passes(false).await;
+}
+
+#[cfg(feature = "external-tools")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_soak_through_a_pgbouncer_that_is_killed_and_drained_loses_and_doubles_nothing() {
+    assert_a_short_soak_passes(true).await;
 }

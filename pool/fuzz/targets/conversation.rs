@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 const TAGS: &[u8] = b"123tTnDCIZENSAGHdcs?";
 /// The login, and a refusal of each of the two questions that a new connection asks.
 const GREETING: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I\
-    3\0\0\0\x04E\0\0\0\x05\0Z\0\0\0\x05I3\0\0\0\x04E\0\0\0\x05\0Z\0\0\0\x05I";
+    E\0\0\0\x05\0Z\0\0\0\x05IE\0\0\0\x05\0Z\0\0\0\x05I";
 
 struct Stage {
     runtime: Runtime,

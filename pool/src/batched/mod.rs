@@ -1,21 +1,24 @@
 //! Reads that share a round trip.
 //!
 //! Every caller waits in the pool's own queue, under its deadline and limit, and also leaves its
-//! read in a [`tray`]. The first to get a connection takes the others' reads along, and they leave
+//! read on a list of [`pending`] ones. The first to get a connection takes the others' reads along, and they leave
 //! the queue. [`run`] keeps the reads from affecting each other. Whatever cannot be answered
 //! together goes back to its caller, to be sent alone.
 
+mod pending;
 mod run;
-mod tray;
 
 use std::panic::Location;
 
-pub(crate) use tray::Batcher;
+pub(crate) use pending::Batcher;
+use pending::{Claim, ReadResult};
+use pgweir_engine::Site;
+use tokio::time::timeout_at;
 
-use crate::engine::holder::Site;
-use crate::pg::query::OnlyRow;
-use crate::{Error, Lease, Params, Pool, Row};
-use tray::{Claim, ReadResult};
+use crate::pg::query::Collected;
+use crate::pg::statements::Sql;
+use crate::request::Request;
+use crate::{Error, FromRow, Lease, Params, Pool, Row, ToStatement};
 
 /// Short reads that share a connection and a round trip when they would otherwise wait. From
 /// [`Pool::batched`].
@@ -23,6 +26,9 @@ use tray::{Claim, ReadResult};
 /// Each runs read-only and is rolled back, so none can write or see another's settings. A failure
 /// reaches only its own caller, and a read sees every commit that was acknowledged before it was
 /// called. A read may be run more than once, and reads that go together share one `now()`.
+///
+/// # Errors
+/// As for the pool's own methods. A write is refused with SQLSTATE `25006`.
 ///
 /// # Cancel safety
 /// Any of these futures can be dropped without affecting the other callers.
@@ -41,45 +47,67 @@ enum Turn {
 }
 
 impl Batched<'_> {
-    /// Like [`Pool::query`]. See [cancel safety](Self#cancel-safety).
+    /// Like [`Pool::query`]. See [errors and cancel safety](Self#errors).
     #[track_caller]
-    pub fn query(self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Vec<Row>, Error>> + Send {
-        self.read(Location::caller(), sql, params)
+    pub fn query(
+        self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> impl Future<Output = Result<Vec<Row>, Error>> + Send {
+        self.read(Location::caller(), sql.to_sql_source(), params)
     }
 
-    /// Like [`Pool::query_one`]. See [cancel safety](Self#cancel-safety).
+    /// Like [`Pool::query_one`]. See [errors and cancel safety](Self#errors).
     #[track_caller]
-    pub fn query_one(self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Row, Error>> + Send {
+    pub fn query_one(
+        self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> impl Future<Output = Result<Row, Error>> + Send {
         let site = Location::caller();
-        async move { OnlyRow::among(self.read(site, sql, params).await?).one() }
+        async move { Collected::all(self.read(site, sql.to_sql_source(), params).await?).one() }
     }
 
-    /// Like [`Pool::query_opt`]. See [cancel safety](Self#cancel-safety).
+    /// Like [`Pool::query_opt`]. See [errors and cancel safety](Self#errors).
     #[track_caller]
-    pub fn query_opt(self, sql: &str, params: Params<'_>) -> impl Future<Output = Result<Option<Row>, Error>> + Send {
+    pub fn query_opt(
+        self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> impl Future<Output = Result<Option<Row>, Error>> + Send {
         let site = Location::caller();
-        async move { OnlyRow::among(self.read(site, sql, params).await?).optional() }
+        async move { Collected::all(self.read(site, sql.to_sql_source(), params).await?).optional() }
     }
 
-    async fn read(self, site: Site, sql: &str, params: Params<'_>) -> ReadResult {
-        let handle = &*self.pool.0;
-        let turn = match handle.engine.try_acquire(site) {
-            Some(lease) => Turn::Alone(Lease(lease)),
-            None => match handle.batcher.leave(sql, params) {
-                Some(claim) => self.wait(site, claim).await?,
+    /// Like [`Pool::query_as`]. See [errors and cancel safety](Self#errors).
+    #[track_caller]
+    pub fn query_as<T: FromRow>(
+        self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> impl Future<Output = Result<Vec<T>, Error>> + Send {
+        let site = Location::caller();
+        async move { self.read(site, sql.to_sql_source(), params).await?.iter().map(T::from_row).collect() }
+    }
+
+    async fn read(self, site: Site, sql: Sql<'_>, params: Params<'_>) -> ReadResult {
+        let (request, handle) = (self.pool.request(site), &*self.pool.handle);
+        let turn = match handle.engine.acquire_at_once(request.borrower()) {
+            Some(lease) => Turn::Alone(request.lend(lease)),
+            None => match handle.batcher.leave(&handle.engine.connector().dialer.context.hints, sql, params) {
+                Some(claim) => self.wait(&request, claim).await?,
                 None => Turn::SentBack,
             },
         };
         match turn {
             Turn::Answered(answer) => answer,
-            Turn::Alone(lease) => Box::pin(self.read_alone(site, Some(lease), sql, params)).await,
-            Turn::SentBack => Box::pin(self.read_alone(site, None, sql, params)).await,
+            Turn::Alone(lease) => Box::pin(self.read_alone(&request, Some(lease), sql, params)).await,
+            Turn::SentBack => Box::pin(self.read_alone(&request, None, sql, params)).await,
         }
     }
 
-    async fn wait(self, site: Site, mut claim: Claim<'_>) -> Result<Turn, Error> {
-        let handle = &self.pool.0;
-        let mut acquire = handle.engine.acquire(site);
+    async fn wait(self, request: &Request<'_>, mut claim: Claim<'_>) -> Result<Turn, Error> {
+        let mut acquire = request.join_queue();
         let acquired = tokio::select! {
             biased;
             () = claim.taken() => None,
@@ -87,33 +115,46 @@ impl Batched<'_> {
         };
         match acquired {
             None => acquire.withdraw(),
-            Some(Err(refusal)) if claim.take_back() => return Err(self.pool.explain(refusal)),
+            Some(Err(refusal)) if claim.take_back() => return Err(request.explain(refusal)),
             // It was taken along just as it timed out.
             Some(Err(_)) => {}
             Some(Ok(lease)) => match claim.take_batch() {
-                None => return Ok(Turn::Alone(Lease(lease))),
+                None => return Ok(Turn::Alone(request.lend(lease))),
                 // In a task of the pool's, because this caller may be dropped and the others not.
-                Some(reads) => handle.engine.spawn(run::together(Lease(lease), reads)),
+                Some(reads) => self.pool.handle.engine.spawn(run::together(Lease(lease), reads)),
             },
         }
-        Ok(claim.answer().await.map_or(Turn::SentBack, Turn::Answered))
+        // A read that runs out of time here is sent alone, and that at once gives it the proper error.
+        let answer = match request.deadline {
+            Some(deadline) => Box::pin(timeout_at(deadline, claim.answer())).await.unwrap_or(None),
+            None => claim.answer().await,
+        };
+        Ok(answer.map_or(Turn::SentBack, Turn::Answered))
     }
 
-    async fn read_alone(self, site: Site, mut lease: Option<Lease>, sql: &str, params: Params<'_>) -> ReadResult {
-        let handle = &*self.pool.0;
-        let mut may_retry = true;
-        loop {
-            let mut held = match lease.take() {
-                Some(held) => held,
-                None => Lease(handle.engine.acquire(site).await.map_err(|refusal| self.pool.explain(refusal))?),
-            };
-            match run::alone(&mut held, &handle.batcher, sql, params).await {
-                Err(error) if std::mem::take(&mut may_retry) && run::is_worth_retrying(&error) => {
-                    // Another connection's cache could be just as stale, so this one is kept if it can be.
-                    lease = held.batch_execute("ROLLBACK").await.is_ok().then_some(held);
+    async fn read_alone(
+        self,
+        request: &Request<'_>,
+        lease: Option<Lease>,
+        sql: Sql<'_>,
+        params: Params<'_>,
+    ) -> ReadResult {
+        let batcher = &self.pool.handle.batcher;
+        let mut lease = match lease {
+            Some(lease) => lease,
+            None => request.acquire().await?,
+        };
+        match run::alone(&mut lease, batcher, sql, params).await {
+            Err(error) if run::is_worth_retrying(&error) => {
+                lease.forget_statement(sql.text());
+                // Another connection's prepared statement could be just as stale, so this one is kept if it can be.
+                if lease.is_closed() || lease.batch_execute("ROLLBACK").await.is_err() {
+                    drop(lease);
+                    lease = request.acquire().await?;
                 }
-                answer => return answer,
+                run::alone(&mut lease, batcher, sql, params).await
             }
+            answer => answer,
         }
     }
 }

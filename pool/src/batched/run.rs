@@ -4,128 +4,169 @@
 //! BEGIN READ ONLY; SAVEPOINT s;  read; ROLLBACK TO s;  read; ROLLBACK TO s; ...  ROLLBACK
 //! ```
 //!
-//! All of it is one write with one Sync.
+//! All of it is one write with one Sync. Reads with the same text share one parse. That parse is made
+//! after all their callers have arrived, so it is as fresh as one of each caller's own would be.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::tray::{Batcher, Read, ReadResult};
-use crate::error::Problem;
-use crate::pg::loss::Fate;
-use crate::pg::request::may_be_stale;
-use crate::pg::statement::encode_parameters;
-use crate::{Connection, Error, Lease, Params, Pipeline};
-
-const BEGIN: &str = "BEGIN READ ONLY";
-const SAVEPOINT: &str = "SAVEPOINT s";
-const UNDO_READ: &str = "ROLLBACK TO s";
-/// A session's advisory locks are all that a rollback leaves behind.
-const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all()";
-const ROLLBACK: &str = "ROLLBACK";
+use super::pending::{Batcher, Read, ReadResult};
+use crate::pg::error::{Fate, Problem};
+use crate::pg::query::may_be_stale;
+use crate::pg::statements::{Call, Sql, has_unknown_types};
+use crate::{Connection, Error, Lease, Params, Pipeline, Statement};
 
 /// A batch that takes longer than this, and a few round trips, has met a slow read.
 const STALL: Duration = Duration::from_millis(100);
 
-pub(super) async fn alone(connection: &mut Connection, batcher: &Batcher, sql: &str, params: Params<'_>) -> ReadResult {
+/// One of the statements that go around the reads.
+struct Fence(LazyLock<Call>);
+
+macro_rules! fences {
+    ($($(#[$about:meta])* $name:ident $sql:literal)*) => {$(
+        $(#[$about])*
+        static $name: Fence = Fence(LazyLock::new(|| Call::internal(Statement::internal($sql))));
+    )*};
+}
+
+fences! {
+    BEGIN "BEGIN READ ONLY"
+    SAVEPOINT "SAVEPOINT s"
+    UNDO_READ "ROLLBACK TO s"
+    /// A session's advisory locks are all that a rollback leaves behind.
+    UNLOCK "SELECT pg_catalog.pg_advisory_unlock_all()"
+    ROLLBACK "ROLLBACK"
+}
+
+impl Fence {
+    fn queue(&self, pipeline: &mut Pipeline<'_>) -> Result<(), Error> {
+        pipeline.queue(self.0.statement().expect("a fence is a prepared statement"), &self.0, false)
+    }
+}
+
+pub(super) async fn alone(
+    connection: &mut Connection,
+    batcher: &Batcher,
+    sql: Sql<'_>,
+    params: Params<'_>,
+) -> ReadResult {
     let started = Instant::now();
-    connection.monitor().set_statement(sql);
     let read = async {
         let mut pipeline = connection.pipeline().await?;
-        push(&mut pipeline, BEGIN).await?;
-        let statement = pipeline.push_with(sql, |types, output| encode_parameters(types, params, output)).await?;
-        push(&mut pipeline, UNLOCK).await?;
-        push(&mut pipeline, ROLLBACK).await?;
-        Ok((statement, pipeline.finish().await?.swap_remove(1).rows))
+        pipeline.note_statement(sql.text());
+        BEGIN.queue(&mut pipeline)?;
+        pipeline.push_quietly(sql, params).await?;
+        UNLOCK.queue(&mut pipeline)?;
+        ROLLBACK.queue(&mut pipeline)?;
+        Ok(pipeline.finish().await?.swap_remove(1).rows)
     };
-    let (statement, rows) = read.await.map_err(as_error_of_read)?;
+    let rows = read.await.map_err(as_error_of_read)?;
     connection.vouch_for_session();
-    batcher.learn(&statement, time_in_server(connection, started));
+    batcher.learn(sql.text(), time_in_server(connection, started));
     Ok(rows)
 }
 
-/// Answers what it can. A read that is still in `reads` at the end goes back to its caller.
-pub(super) async fn together(mut lease: Lease, reads: Vec<Read>) {
+/// Answers what it can. A read that is dropped unanswered goes back to its caller, to be sent alone.
+pub(super) async fn together(mut lease: Lease, mut reads: Vec<Read>) {
+    // Side by side, reads with the same text can share a parse.
+    reads.sort_by_key(|read| Arc::as_ptr(&read.known));
     let mut reads = VecDeque::from(reads);
-    let limit = STALL + 4 * lease.survey().round_trip;
+    let limit = STALL + 4 * lease.driver.monitor().round_trip();
     let rounds = async {
-        let mut after_failure = false;
         while !reads.is_empty() {
-            let Err(error) = round(&mut lease, &mut reads, after_failure).await else { return };
-            // Only the server's verdict on the read itself is passed on. Anything else may be
-            // another caller's doing.
-            let Some(Failed { read, error }) = error else { return };
-            if error.is_from_server() && !may_be_stale(&error) {
-                read.answer.send(Err(error)).ok();
+            if round(&mut lease, &mut reads).await == Round::CannotGoOn {
+                break;
             }
-            after_failure = true;
         }
     };
     if timeout(limit, rounds).await.is_err() {
-        // Nothing says which read is the slow one. They all go alone, and that shows it.
+        // Nothing says which read is the slow one. Each now goes alone, and that will show it.
         reads.iter().for_each(|read| read.known.took(limit));
     }
-    // The callers who were just answered may be back at once. Were the connection free already, the
-    // first would take it for a batch of one, and the rest would wait.
+    // The callers who were just answered may be back at once. If the connection were free already,
+    // the first of them would take it for a batch of one, and the rest would have to wait.
     tokio::task::yield_now().await;
 }
 
-struct Failed {
-    read: Read,
-    error: Error,
+#[derive(PartialEq, Eq)]
+enum Round {
+    /// Every read was answered, or one failed and the server skipped those behind it.
+    Ended,
+    /// The failure was not any one read's.
+    CannotGoOn,
 }
 
-/// Sends all the reads, and answers them up to the first that fails, which the server skips the rest for.
-async fn round(lease: &mut Lease, reads: &mut VecDeque<Read>, after_failure: bool) -> Result<(), Option<Failed>> {
+/// Sends all the reads, and answers them up to the first that fails.
+async fn round(lease: &mut Lease, reads: &mut VecDeque<Read>) -> Round {
     reads.retain(|read| !read.answer.is_closed());
-    if let Some(first) = reads.front() {
-        lease.monitor().set_statement(&first.known.statement);
-    }
-    let (started, count) = (Instant::now(), reads.len() as u32);
-    let opening = if after_failure { &[ROLLBACK, BEGIN, SAVEPOINT][..] } else { &[BEGIN, SAVEPOINT] };
-    let mut pipeline = lease.pipeline().await.or(Err(None))?;
-    let outcome = send(&mut pipeline, opening, reads).await;
-    let results = pipeline.take_results();
-    drop(pipeline);
-
-    let each_took = time_in_server(lease, started) / count.max(1);
-    let answered = results.into_iter().skip(opening.len()).step_by(2);
-    for (result, read) in answered.zip(std::iter::from_fn(|| reads.pop_front())) {
+    let (started, sent) = (Instant::now(), reads.len());
+    // After a read has failed, the last round's transaction is still open.
+    let opening = if lease.in_transaction() { &[&ROLLBACK, &BEGIN, &SAVEPOINT][..] } else { &[&BEGIN, &SAVEPOINT] };
+    let (results, outcome) = match queue_all(lease, opening, reads).await {
+        Ok(pipeline) => pipeline.finish_with_partial_results().await,
+        Err(error) => (Vec::new(), Err(error)),
+    };
+    // The results are those of the opening, and then two for each read: its own and its undoing's.
+    let failed_at = results.len().checked_sub(opening.len());
+    let each_took = time_in_server(lease, started) / sent.max(1) as u32;
+    for result in results.into_iter().skip(opening.len()).step_by(2).take(sent) {
+        let Some(read) = reads.pop_front() else { break };
         read.known.took(each_took);
-        read.answer.send(Ok(result.rows)).ok();
+        // In a failed transaction no type can be looked up.
+        if !has_unknown_types(&result.rows) {
+            read.send(Ok(result.rows));
+        }
     }
     let Err(error) = outcome else {
         lease.vouch_for_session();
-        return Ok(());
+        return Round::Ended;
     };
-    let next_read = opening.len() + 2 * (count as usize - reads.len());
-    let read = reads.pop_front().filter(|_| error.pipeline_index() == Some(next_read));
-    Err(read.map(|read| Failed { read, error: as_error_of_read(error) }))
+    let is_a_reads_fault = error.is_from_server() && failed_at == Some(2 * (sent - reads.len()));
+    let Some(read) = reads.pop_front().filter(|_| is_a_reads_fault) else {
+        tracing::debug!(target: "pgweir", %error, "a batch failed, so its reads will be sent alone");
+        return Round::CannotGoOn;
+    };
+    // If what we remembered of its types may be to blame, it is described afresh when it goes alone.
+    if !may_be_stale(&error) {
+        read.send(Err(as_error_of_read(error)));
+    }
+    Round::Ended
 }
 
-async fn send(pipeline: &mut Pipeline<'_>, opening: &[&str], reads: &VecDeque<Read>) -> Result<(), Error> {
-    for sql in opening {
-        push(pipeline, sql).await?;
+async fn queue_all<'lease>(
+    lease: &'lease mut Lease,
+    opening: &[&Fence],
+    reads: &VecDeque<Read>,
+) -> Result<Pipeline<'lease>, Error> {
+    let mut pipeline = lease.pipeline().await?;
+    for fence in opening {
+        fence.queue(&mut pipeline)?;
     }
-    for Read { known, parameters, .. } in reads {
-        pipeline.push_encoded(&known.statement, parameters).await?;
-        push(pipeline, UNDO_READ).await?;
+    let mut last: Option<&Read> = None;
+    for read in reads {
+        let is_same_text = last.is_some_and(|last| Arc::ptr_eq(&last.known, &read.known));
+        if !is_same_text {
+            pipeline.note_statement(&read.known.sql);
+        }
+        let is_parsed = is_same_text && last.is_some_and(|last| read.call.can_share_parse_with(&last.call));
+        pipeline.queue(&read.known.sql, &read.call, is_parsed)?;
+        UNDO_READ.queue(&mut pipeline)?;
+        last = Some(read);
     }
-    push(pipeline, UNLOCK).await?;
-    push(pipeline, ROLLBACK).await?;
-    pipeline.run_to_end().await
-}
-
-async fn push(pipeline: &mut Pipeline<'_>, sql: &str) -> Result<(), Error> {
-    pipeline.push_with(sql, |types, output| encode_parameters(types, &[], output)).await.map(drop)
+    UNLOCK.queue(&mut pipeline)?;
+    ROLLBACK.queue(&mut pipeline)?;
+    Ok(pipeline)
 }
 
 fn time_in_server(connection: &Connection, started: Instant) -> Duration {
-    started.elapsed().saturating_sub(2 * connection.survey().round_trip)
+    started.elapsed().saturating_sub(2 * connection.driver.monitor().round_trip())
 }
 
-/// A read is always safe to send again. It is worth it if the fault may lie with the connection.
+/// A read is always safe to send again. It is worth it if the fault may lie with the connection, or
+/// with what we remembered of the statement.
 pub(super) fn is_worth_retrying(error: &Error) -> bool {
     may_be_stale(error) || matches!(error.problem(), Problem::Lost { loss, .. } if loss.is_accident())
 }
@@ -134,7 +175,9 @@ pub(super) fn is_worth_retrying(error: &Error) -> bool {
 fn as_error_of_read(error: Error) -> Error {
     match error.problem() {
         Problem::InPipeline { error, .. } => error.clone(),
-        Problem::Lost { loss, fate } => Problem::Lost { loss: loss.clone(), fate: Fate::RolledBack.min(*fate) }.into(),
+        Problem::Lost { loss, fate } => {
+            Error::new(Problem::Lost { loss: loss.clone(), fate: Fate::RolledBack.min(*fate) })
+        }
         _ => error,
     }
 }

@@ -54,17 +54,20 @@ fn a_warm_acquire_and_release_allocates_nothing_and_nor_does_a_hand_off() {
 #[test]
 fn an_idle_connection_holds_under_32_kib_even_after_a_100_mb_row() {
     for ssl_mode in ["disable", "require"] {
-        let (runtime, pool) = warm(builder(ssl_mode).max_size(2));
-        let _first = runtime.block_on(pool.acquire()).unwrap();
-        let second = measure(&runtime, async {
-            let large = vec![7u8; 100_000_000];
-            assert!(pool.query_one("select $1::bytea", &[&large]).await.unwrap().get::<_, &[u8]>(0) == large);
-            pool.query("select generate_series(1, 100000)", &[]).await.unwrap();
-            pool.query("select $1::bytea, $2::int4", &[&large, &"not a number"]).await.unwrap_err();
-            pool.query("select 1", &[]).await.unwrap();
+        let (runtime, pool) = warm(builder(ssl_mode));
+        // The pool opens its connections on another thread, so a bare one stands in for their size.
+        let mut bare = None;
+        let opened = measure(&runtime, async { bare = Some(builder(ssl_mode).connect().await.unwrap()) });
+        let grown = measure(&runtime, async {
+            let (mut lease, large) = (pool.acquire().await.unwrap(), vec![7u8; 100_000_000]);
+            assert!(lease.query_one("select $1::bytea", &[&large]).await.unwrap().get::<_, &[u8]>(0) == large);
+            lease.query("select generate_series(1, 100000)", &[]).await.unwrap();
+            lease.query("select $1::bytea, $2::int4", &[&large, &"not a number"]).await.unwrap_err();
+            lease.query("select 1", &[]).await.unwrap();
         });
-        println!("sslmode={ssl_mode}: an idle connection holds {} bytes", second.bytes_current);
-        assert!(pool.status().idle == 1 && second.bytes_current < 32 * KIB as i64, "{second:?}");
+        let bytes = opened.bytes_current + grown.bytes_current.max(0);
+        println!("sslmode={ssl_mode}: an idle connection holds {bytes} bytes");
+        assert!(pool.status().idle == 1 && bytes < 32 * KIB as i64, "{opened:?} {grown:?}");
     }
 }
 

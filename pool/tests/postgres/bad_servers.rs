@@ -40,7 +40,7 @@ async fn login_error(answers: Vec<Vec<u8>>, ssl_mode: &str) -> String {
 /// Logs in, turns down the two questions that a new connection asks, and then says `answer`.
 async fn query_error(answer: Vec<u8>) -> Error {
     let ready = message(b'Z', b"I");
-    let refusal = [message(b'3', b""), message(b'E', b"VERROR\0C42883\0Mno\0\0"), ready.clone()].concat();
+    let refusal = [message(b'E', b"VERROR\0C42883\0Mno\0\0"), ready.clone()].concat();
     let answers = vec![[authentication(0, b""), ready].concat(), refusal.clone(), refusal, answer];
     let mut connection = server(answers, "disable").await.connect().await.unwrap();
     let error = timeout(PATIENCE, connection.simple_query("select 1")).await.unwrap().unwrap_err();
@@ -90,19 +90,18 @@ async fn a_server_that_skips_the_last_step_of_scram_is_not_trusted() {
 
 #[tokio::test]
 async fn a_reply_that_does_not_fit_ends_the_connection() {
-    let marked = |rest: &[Vec<u8>]| [&[message(b'3', b"")], rest].concat().concat();
     let one_column = message(b'T', b"\0\x01a\0\0\0\0\0\0\0\0\0\0\x19\xff\xff\xff\xff\xff\xff\0\0");
     for (answer, words) in [
-        (message(b'Z', b"I"), "unexpected message of type 'Z'"),
-        (marked(&[message(b'2', b"")]), "unexpected message of type '2'"),
-        (marked(&[message(b'Z', b"?")]), "malformed"),
-        (marked(&[message(b'T', b"\0\x05")]), "malformed"),
-        (marked(&[one_column.clone(), message(b'D', b"\0\x02\xff\xff\xff\xff\xff\xff\xff\xff")]), "malformed"),
-        (marked(&[one_column.clone(), message(b'D', b"\0\x01\x7f\xff\xff\xff")]), "malformed"),
-        (marked(&[one_column, message(b'D', b"")]), "malformed"),
-        (marked(&[b"C\x10\0\0\0".to_vec()]), "268435456 bytes"),
-        (marked(&[b"D\x3f\0\0\0 only a few bytes of a gigabyte".to_vec()]), "closed the connection"),
-        (marked(&[message(b'E', b"VFATAL\0CXX000\0Mlast words\0\0")]), "last words"),
+        (message(b'3', b""), "unexpected message of type '3'"),
+        ([message(b'2', b"")].concat(), "unexpected message of type '2'"),
+        ([message(b'Z', b"?")].concat(), "malformed"),
+        ([message(b'T', b"\0\x05")].concat(), "malformed"),
+        ([one_column.clone(), message(b'D', b"\0\x02\xff\xff\xff\xff\xff\xff\xff\xff")].concat(), "malformed"),
+        ([one_column.clone(), message(b'D', b"\0\x01\x7f\xff\xff\xff")].concat(), "malformed"),
+        ([one_column, message(b'D', b"")].concat(), "malformed"),
+        ([b"C\x10\0\0\0".to_vec()].concat(), "268435456 bytes"),
+        ([b"D\x3f\0\0\0 only a few bytes of a gigabyte".to_vec()].concat(), "closed the connection"),
+        ([message(b'E', b"VFATAL\0CXX000\0Mlast words\0\0")].concat(), "last words"),
     ] {
         let error = query_error(answer).await;
         assert!(error.kind() == ErrorKind::OutcomeUnknown && error.to_string().contains(words), "{words}: {error:?}");

@@ -211,6 +211,7 @@ async fn query_timeout_ends_a_wait_on_a_frozen_socket_with_the_outcome_unknown()
     let (proxy, builder) = database.proxied().await;
     let pool = builder.max_size(1).query_timeout(millis(500)).build().unwrap();
     let mut lease = pool.acquire().await.unwrap();
+    lease.batch_execute("select 1").await.unwrap();
     proxy.freeze();
     let error = timeout(PATIENCE, lease.batch_execute("select 1")).await.unwrap().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);

@@ -42,7 +42,7 @@ async fn a_failure_names_its_statement_and_undoes_the_others() {
     let error = pipeline.finish().await.unwrap_err();
     assert_eq!((error.code(), error.pipeline_index()), (Some("23505"), Some(2)));
 
-    for (sql, kind) in [("selec", ErrorKind::Server), (INSERT, ErrorKind::Usage)] {
+    for (sql, kind) in [("select from missing", ErrorKind::Server), (INSERT, ErrorKind::Usage)] {
         let mut pipeline = lease.pipeline().await.unwrap();
         pipeline.push(INSERT, &[&1]).await.unwrap();
         let error = pipeline.push(sql, &[]).await.unwrap_err();

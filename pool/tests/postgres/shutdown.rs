@@ -13,6 +13,7 @@ async fn close_lets_work_finish_names_the_leak_and_leaves_nothing_behind() {
     let (proxy, builder) = database.proxied().await;
     let pool = builder.max_size(4).build().unwrap();
     let mut frozen = pool.acquire().await.unwrap();
+    frozen.batch_execute("select 1").await.unwrap();
     proxy.freeze();
     let (leaked, line) = (pool.acquire().await.unwrap(), line!());
     let mut working = pool.acquire().await.unwrap();
@@ -98,6 +99,6 @@ fn a_pool_built_outside_a_runtime_outlives_one_runtime_after_another() {
         });
         drop(runtime);
         drop(kept);
-        assert_eq!(pool.status().total, 0);
+        assert_eq!(pool.status().active, 0);
     }
 }

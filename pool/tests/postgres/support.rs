@@ -18,7 +18,7 @@ static SERVER: LazyLock<Postgres> = LazyLock::new(|| {
 });
 
 pub struct Database {
-    name: String,
+    pub name: String,
     /// A connection outside any pool, to set things up and to see what the server sees.
     pub observer: Connection,
 }
@@ -49,6 +49,19 @@ impl Database {
 
     pub fn pool(&self, max_size: usize) -> Pool {
         self.builder().max_size(max_size).build().unwrap()
+    }
+
+    /// Makes a role that is no superuser, and logs in as it through a proxy. Its name is [`Self::user`].
+    pub async fn proxied_as_user(&mut self) -> (Proxy, Builder) {
+        let (proxy, user) = (Proxy::start(SERVER.address()).await.unwrap(), self.user());
+        self.run(&format!("create role {user} login password 'open'")).await;
+        let url = format!("postgres://{user}:open@{}/{}?sslmode=disable", proxy.address(), self.name);
+        (proxy, Pool::builder(url).ignore_environment().acquire_timeout(PATIENCE))
+    }
+
+    /// A name for a role. Roles belong to the whole server, so each test needs its own.
+    pub fn user(&self) -> String {
+        format!("{}_user", self.name)
     }
 
     pub async fn proxied(&self) -> (Proxy, Builder) {

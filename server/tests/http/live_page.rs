@@ -90,9 +90,14 @@ async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_
     assert_eq!(browser.eval("$('#injected') === null").await, true);
 
     browser.eval("$('#holders').scrollIntoView(), getSelection().selectAllChildren($('#holders tbody tr'))").await;
-    let reading = "[scrollY, getSelection().toString()]";
+    // The diagnosis above may gain or lose a line. The browser then scrolls to keep the table where it was.
+    let place = "Math.round($('#holders').getBoundingClientRect().top)";
+    let reading = &format!("[{place}, getSelection().toString()]");
     let before = browser.eval(reading).await;
-    assert!(before[0].as_f64().unwrap() > 300.0 && before[1].as_str().unwrap().contains("queries.rs"), "{before}");
+    assert!(
+        browser.eval("scrollY > 300").await == true && before[1].as_str().unwrap().contains("queries.rs"),
+        "{before}"
+    );
     for _ in 0..2 {
         let drawn = browser.eval("$('#pool').innerText").await;
         browser.wait_until(&format!("$('#pool').innerText != {drawn}")).await;
@@ -100,7 +105,7 @@ async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_
     assert_eq!(browser.eval(reading).await, before);
 
     browser.eval("getSelection().removeAllRanges()").await;
-    browser.wait_until(&format!("!$('.frozen') && scrollY == {}", before[0])).await;
+    browser.wait_until(&format!("!$('.frozen') && {place} == {}", before[0])).await;
 }
 
 #[tokio::test]

@@ -75,7 +75,7 @@ pub async fn gauges_when(server: Addresses, holds: impl Fn(&Gauges) -> bool) -> 
 }
 
 pub const MARKUP_LABEL: &str = "<img src=x id=injected>";
-pub const MARKUP_SQL: &str = "select '</td><script>document.title=1</script><i id=injected>', pg_sleep(60)";
+pub const MARKUP_SQL: &str = r#"select pg_sleep(60) as "</td><script>document.title=1</script><i id=injected>""#;
 
 /// A server whose two connections and three workers are all taken, by requests with markup in them. It
 /// stays so until the sockets are dropped.

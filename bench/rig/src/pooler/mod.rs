@@ -1,9 +1,8 @@
-//! A private pooler in front of a private server: what PgBouncer, Pgpool-II and pgcat have in common.
+//! A private pooler in front of a private server: what PgBouncer and Pgpool-II have in common.
 //!
 //! Each serves the database `postgres` to the superuser. Reach it with [`Postgres::url_via`](crate::Postgres::url_via).
 
 mod pgbouncer;
-mod pgcat;
 mod pgpool;
 
 use std::net::{SocketAddr, TcpStream};

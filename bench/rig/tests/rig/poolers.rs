@@ -16,8 +16,7 @@ fn answer(url: &str, sql: &str) -> String {
 #[test]
 fn each_pooler_serves_before_and_after_a_restart_and_vanishes_on_drop() {
     let postgres = Postgres::start().unwrap();
-    let mut poolers = vec![PgBouncer::start(&postgres, &[]).unwrap().into(), Pooler::pgpool(&postgres).unwrap()];
-    poolers.extend(std::env::var_os("PGWEIR_PGCAT").map(|_| Pooler::pgcat(&postgres, 2).unwrap()));
+    let poolers = [PgBouncer::start(&postgres, &[]).unwrap().into(), Pooler::pgpool(&postgres).unwrap()];
     for pooler in poolers {
         let (address, url) = (pooler.address(), postgres.url_via(pooler.address()));
         assert_eq!(answer(&url, "select 7"), "7");

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use pgweir_engine::Mutex;
 use tokio::time::Instant;
 
-use super::survey::Survey;
 use crate::pg::config::Target;
-use crate::pg::session::ServerMode;
-use crate::platform::Mutex;
+use crate::pg::driver::Peer;
+use crate::pg::reuse::survey::{ServerMode, Survey};
 
 /// A host that leaves a connect unanswered for this long goes to the back, so that a dead primary
 /// costs one `connect_timeout` and not one for each connect.
@@ -20,6 +20,8 @@ const SURVEY_KEPT_FOR: Duration = Duration::from_secs(60);
 struct Memory {
     silent_since: Option<Instant>,
     survey: Option<(Arc<Survey>, Instant)>,
+    /// What a pooler had set up when we first met it.
+    pooler_settings: Option<String>,
 }
 
 /// Hosts are named by their place in the connection string.
@@ -58,8 +60,14 @@ impl Hosts {
         (taken.elapsed() < SURVEY_KEPT_FOR).then_some(survey)
     }
 
-    pub fn surveyed(&self, index: usize, survey: Arc<Survey>) {
-        self.0.lock()[index].survey = Some((survey, Instant::now()));
+    /// A pooler's backends outlive our connections. Later on they may hold settings that our own
+    /// borrowers left, so only the first survey is believed about what the pooler itself sets.
+    pub fn surveyed(&self, index: usize, mut survey: Survey) -> Arc<Survey> {
+        let memory = &mut self.0.lock()[index];
+        if survey.peer == Peer::Pooler {
+            survey.restore = memory.pooler_settings.get_or_insert(survey.restore).clone();
+        }
+        memory.survey.insert((Arc::new(survey), Instant::now())).0.clone()
     }
 }
 

@@ -8,19 +8,16 @@ use postgres_protocol::authentication::sasl::{self, SCRAM_SHA_256, SCRAM_SHA_256
 use postgres_protocol::message::backend::{AuthenticationSaslBody, Message};
 use postgres_protocol::message::frontend;
 
-use super::dial::Route;
-use super::error::{Failure, MAX_SCRAM_ITERATIONS};
 use super::{Dialer, blocking};
-use crate::pg::cancel::CancelKey;
 use crate::pg::config::{AuthMethod, ChannelBinding, Host, Secret};
-use crate::pg::db_error::DbError;
-use crate::pg::receive::log_notice;
-use crate::pg::session::Session;
-use crate::pg::wire::frame::{Phase, Violation};
+use crate::pg::driver::{CancelKey, Session, log_notice};
+use crate::pg::error::connect::{Failure, MAX_SCRAM_ITERATIONS};
+use crate::pg::error::sqlstate::INVALID_PASSWORD;
+use crate::pg::error::{DbError, Violation};
+use crate::pg::wire::dial::Route;
+use crate::pg::wire::frame::Phase;
 use crate::pg::wire::stream::Stream;
 use crate::pg::wire::{Until, Wire};
-
-const WRONG_PASSWORD: &str = "28P01";
 
 pub(super) struct Login<'dialer> {
     dialer: &'dialer Arc<Dialer>,
@@ -44,12 +41,12 @@ impl<'dialer> Login<'dialer> {
             ("application_name", config.application_name.as_deref()),
             ("options", config.options.as_deref()),
         ];
-        let own = self.dialer.options.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let own = self.dialer.context.options.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let parameters = standard.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(own);
         frontend::startup_message(parameters, &mut self.wire.output)?;
-        let is_from_file = config.password.is_none() && self.dialer.options.password.is_none();
+        let is_from_file = config.password.is_none() && self.dialer.context.options.password.is_none();
         self.authenticate().await.map_err(|failure| match failure {
-            Failure::Refused(error) if is_from_file && error.code() == WRONG_PASSWORD => {
+            Failure::Refused(error) if is_from_file && error.code() == INVALID_PASSWORD => {
                 Failure::WrongPasswordInFile(error)
             }
             other => other,
@@ -59,10 +56,7 @@ impl<'dialer> Login<'dialer> {
         loop {
             match self.receive().await? {
                 Message::BackendKeyData(body) => (key.process_id, key.secret) = (body.process_id(), body.secret_key()),
-                Message::ParameterStatus(body) => {
-                    let (name, value) = (body.name().map_err(Violation::from)?, body.value().map_err(Violation::from)?);
-                    session.report(name, value).map_err(Failure::Unusable)?;
-                }
+                Message::ParameterStatus(body) => session.report(&body).map_err(Failure::Unusable)?,
                 Message::ReadyForQuery(_) => break,
                 _ => return Err(self.unexpected()),
             }
@@ -145,7 +139,7 @@ impl<'dialer> Login<'dialer> {
     }
 
     async fn password(&mut self) -> Result<Secret, Failure> {
-        if let Some(source) = &self.dialer.options.password {
+        if let Some(source) = &self.dialer.context.options.password {
             return source().await.map(Secret::from).map_err(Failure::PasswordCallback);
         }
         if let Some(given) = &self.dialer.config.password {

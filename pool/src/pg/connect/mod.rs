@@ -1,42 +1,55 @@
 //! Makes connections: tries each host, each of its addresses, and each way that `sslmode` allows.
 
-pub(crate) mod dial;
-pub(crate) mod error;
 mod hosts;
 mod login;
-pub(crate) mod survey;
 
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use tokio::time::{Instant, sleep, timeout};
-
-use super::Connection;
-use super::config::{Address, Config, Host, SslMode, Target};
-use super::monitor::Monitor;
-use super::options::{Options, PreparedStatements};
-use super::wire::stream::Stream;
-use crate::error::Error;
-use dial::{Peer, Route};
-use error::{ConnectError, Failure};
+use futures_util::FutureExt;
 use hosts::Hosts;
 use login::Login;
+use postgres_protocol::escape::escape_literal;
+use tokio::time::timeout;
+
+use super::config::{Address, Config, Host, SslMode, Target};
+use super::driver::{self, Driver, StatementLog};
+use super::error::Error;
+use super::error::connect::{ConnectError, Failure};
+use super::query::{Connection, Context, Options};
+use super::reuse::survey::{ServerMode, Survey};
+use super::reuse::{Policy, Reuse};
+use super::statements::{Hints, Statements};
+#[cfg(feature = "tls")]
+use super::wire::dial;
+use super::wire::dial::{Peer, Route};
+use super::wire::stream::Stream;
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const BETWEEN_RECONNECTS: Duration = Duration::from_millis(100);
+const BRIEF_GOODBYE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Dialer {
-    pub config: Config,
-    pub options: Options,
+    config: Config,
+    pub context: Arc<Context>,
     hosts: Hosts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// To be lent to one borrower after another.
+    Pool,
+    /// For one owner, so that it is never reset.
+    Alone,
+    /// For the pool's own questions. The hook is left out, since it may take rights away.
+    Investigation,
 }
 
 /// One try at one address.
 struct Attempt<'dialer> {
     dialer: &'dialer Arc<Dialer>,
-    monitor: &'dialer Arc<Monitor>,
+    purpose: Purpose,
     index: usize,
     peer: &'dialer Peer,
     target: Target,
@@ -52,54 +65,41 @@ enum Encryption {
 }
 
 impl Dialer {
-    pub fn new(config: Config, options: Options) -> Arc<Self> {
-        Arc::new(Self { hosts: Hosts::new(config.hosts.len()), config, options })
+    pub fn new(config: Config, options: Options, pool_name: Arc<str>) -> Arc<Self> {
+        let context = Arc::new(Context {
+            connect_timeout: options.connect_timeout.or(config.connect_timeout).unwrap_or(DEFAULT_CONNECT_TIMEOUT),
+            hints: Arc::new(Hints::new(options.prepared_statements)),
+            sequences: Arc::default(),
+            log: Arc::new(StatementLog::new(pool_name, config.database.clone(), options.slow_statement)),
+            options,
+        });
+        Arc::new(Self { hosts: Hosts::new(config.hosts.len()), config, context })
     }
 
-    /// For each address, as in libpq.
-    pub fn connect_timeout(&self) -> Duration {
-        self.options.connect_timeout.or(self.config.connect_timeout).unwrap_or(DEFAULT_CONNECT_TIMEOUT)
-    }
-
-    /// Boxed, because a connect runs queries and a query can reconnect.
-    pub fn connect(self: Arc<Self>, monitor: Arc<Monitor>) -> BoxFuture<'static, Result<Connection, Error>> {
-        Box::pin(async move {
-            let mut error = ConnectError::default();
-            for target in hosts::passes(self.config.target) {
-                for index in self.hosts.order(self.config.shuffle_hosts) {
-                    if let Some(connection) = self.try_host(index, target, &monitor, &mut error).await {
-                        return Ok(connection);
-                    }
-                    // As in libpq: a server that has turned the login down has the last word.
-                    if error.permanent {
-                        return Err(error.into());
-                    }
+    /// A connection, with what is known of its server.
+    pub async fn connect(self: &Arc<Self>, purpose: Purpose) -> Result<(Connection, Arc<Survey>), Error> {
+        let mut error = ConnectError::default();
+        for target in hosts::passes(self.config.target) {
+            for index in self.hosts.order(self.config.shuffle_hosts) {
+                if let Some(connected) = Box::pin(self.try_host(index, target, purpose, &mut error)).await {
+                    return Ok(connected);
+                }
+                // As in libpq, no other host is tried once a server has turned the login down.
+                if error.permanent {
+                    return Err(Error::new(error));
                 }
             }
-            Err(error.into())
-        })
-    }
-
-    /// Like [`connect`](Self::connect), but waits out a restart, for as long as `reopen_within` allows.
-    pub async fn reconnect(self: &Arc<Self>, monitor: &Arc<Monitor>) -> Result<Connection, Error> {
-        let started = Instant::now();
-        loop {
-            match self.clone().connect(monitor.clone()).await {
-                Err(error) if !error.is_permanent() && Some(started.elapsed()) < self.options.reopen_within => {}
-                outcome => return outcome,
-            }
-            let _waiting_on_server = monitor.busy();
-            sleep(BETWEEN_RECONNECTS).await;
         }
+        Err(Error::new(error))
     }
 
     async fn try_host(
         self: &Arc<Self>,
         index: usize,
         target: Target,
-        monitor: &Arc<Monitor>,
+        purpose: Purpose,
         error: &mut ConnectError,
-    ) -> Option<Connection> {
+    ) -> Option<(Connection, Arc<Survey>)> {
         let host = &self.config.hosts[index];
         self.hosts.calling(index);
         let mut peers = match self.limited(Peer::resolve(host)).await {
@@ -113,7 +113,7 @@ impl Dialer {
             fastrand::shuffle(&mut peers);
         }
         for peer in &peers {
-            let mut attempt = Attempt { dialer: self, monitor, index, peer, target, encrypted: false };
+            let mut attempt = Attempt { dialer: self, purpose, index, peer, target, encrypted: false };
             let mut encryption = Some(attempt.first_way());
             error.permanent = true;
             while let Some(way) = encryption {
@@ -122,7 +122,7 @@ impl Dialer {
                     self.hosts.answered(index, outcome.is_ok());
                 }
                 let failure = match outcome {
-                    Ok(connection) => return Some(connection),
+                    Ok(connected) => return Some(connected),
                     Err(failure) => failure,
                 };
                 encryption = attempt.next_way(way, &failure);
@@ -137,8 +137,11 @@ impl Dialer {
     }
 
     async fn limited<T>(&self, step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let limit = self.connect_timeout();
-        timeout(limit, step).await.unwrap_or(Err(Failure::TimedOut(limit)))
+        let limit = self.context.connect_timeout;
+        // The password callback is the user's code. If it panics, that is one more failed connect.
+        let step = AssertUnwindSafe(step).catch_unwind();
+        let outcome = timeout(limit, step).await.map_err(|_| Failure::TimedOut(limit))?;
+        outcome.map_err(|panic| Failure::from_panic(&*panic))?
     }
 }
 
@@ -175,20 +178,36 @@ impl Attempt<'_> {
         }
     }
 
-    async fn run(&mut self, encryption: Encryption) -> Result<Connection, Failure> {
+    async fn run(&mut self, encryption: Encryption) -> Result<(Connection, Arc<Survey>), Failure> {
         self.encrypted = false;
+        let context = &self.dialer.context;
         let (stream, route) = self.open(encryption).await?;
         let (wire, session, backend) = Login::new(self.dialer, self.host(), stream).run(route).await?;
-        let mut connection = Connection::new(wire, session, backend, self.dialer.clone(), self.monitor.clone());
-        self.get_acquainted(&mut connection).await.map_err(Failure::FirstQuery)?;
-        if !hosts::suits(self.target, connection.mode_at_start) {
-            connection.say_goodbye_briefly().await;
+        let mut driver = Driver::new(wire, session, backend, context.log.clone());
+        let survey = self.survey(&mut driver).await.map_err(Failure::FirstQuery)?;
+        driver.set_peer(survey.peer, survey.round_trip);
+        let mode = ServerMode::at_start(&mut driver).await.map_err(Failure::FirstQuery)?;
+        if !hosts::suits(self.target, mode) {
+            timeout(BRIEF_GOODBYE, driver.close()).await.unwrap_or_default();
             return Err(Failure::WrongMode(self.target));
         }
-        connection.run_hook().await.map_err(Failure::Hook)?;
-        connection.monitor.set_statement("");
-        connection.await_next_user();
-        Ok(connection)
+        let statements = Statements::new(context.hints.clone(), context.options.statement_cache);
+        let (policy, can_name) = (self.policy(&driver), statements.can_name(&driver));
+        let reuse = Reuse::new(policy, &survey.restore, can_name, context.sequences.clone(), mode);
+        let mut connection = Connection::new(driver, statements, reuse, context.clone());
+        connection.set_up(self.purpose != Purpose::Investigation).await?;
+        Ok((connection, survey))
+    }
+
+    fn policy(&self, driver: &Driver) -> Policy {
+        let options = &self.dialer.context.options;
+        match options.after_connect {
+            _ if self.purpose != Purpose::Pool || !options.reset_session || driver.session().is_console() => {
+                Policy::Keep
+            }
+            Some(_) => Policy::ResetAndRunHook,
+            None => Policy::Reset,
+        }
     }
 
     async fn open(&mut self, encryption: Encryption) -> Result<(Stream, Route), Failure> {
@@ -211,50 +230,24 @@ impl Attempt<'_> {
         }
     }
 
-    async fn get_acquainted(&self, connection: &mut Connection) -> Result<(), Error> {
-        let Dialer { hosts, options, .. } = &**self.dialer;
-        connection.survey = match hosts.survey(self.index) {
-            Some(survey) => survey,
-            None => {
-                let survey = Arc::new(connection.take_survey().await?);
-                hosts.surveyed(self.index, survey.clone());
-                survey
-            }
-        };
-        let behind_proxy = connection.survey.behind_proxy;
-        // A proxy reports what its first backend said, which may be long out of date.
-        connection.mode_at_start = match connection.session.reported_mode().filter(|_| !behind_proxy) {
-            Some(mode) => mode,
-            None => match connection.ask_mode().await {
-                Err(_) if !connection.is_closed() && matches!(self.target, Target::Any) => Default::default(),
-                asked => asked?,
-            },
-        };
-        connection.named_statements = match options.prepared_statements {
-            PreparedStatements::Auto => !behind_proxy,
-            choice => choice == PreparedStatements::Named,
-        };
-        if behind_proxy {
-            connection.reset.restore_settings(&connection.session, &options.settings);
-            // Its backends have had other clients.
-            connection.reset.owed = options.reset_session;
+    async fn survey(&self, driver: &mut Driver) -> Result<Arc<Survey>, Error> {
+        let Dialer { hosts, context, .. } = &**self.dialer;
+        if let Some(survey) = hosts.survey(self.index) {
+            return Ok(survey);
         }
-        Ok(())
-    }
-}
-
-impl Connection {
-    /// Runs the after-connect hook, on a session that is new or has just been reset.
-    pub(super) async fn run_hook(&mut self) -> Result<(), Error> {
-        if let Some(hook) = self.dialer.options.after_connect.clone() {
-            hook(self).await?;
-            self.settle().await?;
-            if self.in_transaction() {
-                return Err(super::mistakes::Misuse::HookLeftTransaction.into());
+        if self.purpose != Purpose::Pool {
+            return Ok(Arc::new(Survey::of_peer(driver).await?));
+        }
+        let mut survey = Survey::for_pool(driver).await?;
+        context.sequences.set_some_are_cached(survey.has_cached_sequences);
+        if survey.peer == driver::Peer::Pooler {
+            // A pooler can be told to ignore start-up settings that it does not know.
+            for (name, value) in &context.options.settings {
+                let (name, value) = (escape_literal(name), escape_literal(value));
+                survey.restore += &format!(", pg_catalog.set_config({name}, {value}, false)");
             }
         }
-        self.dialect_after_reset = self.session.dialect;
-        Ok(())
+        Ok(hosts.surveyed(self.index, survey))
     }
 }
 

@@ -2,17 +2,19 @@
 //!
 //! It goes by the simple protocol, which has no Sync for a `COPY` to swallow.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::Stream;
 use futures_util::stream::try_unfold;
 use postgres_protocol::message::backend::Message;
 use postgres_types::Type;
 
-use crate::error::Error;
-use crate::pg::Connection;
-use crate::pg::mistakes::Misuse;
-use crate::pg::receive::Reply;
-use crate::pg::statement::{Params, encode_values};
+use super::Connection;
+use crate::pg::driver::{Open, Reply};
+use crate::pg::error::{Error, Misuse};
+use crate::pg::statements::arguments::encode_values;
+use crate::pg::statements::{Column, Params, Row};
 use crate::pg::wire::{BULK_SIZE, Until};
 
 /// The signature, no flags, and no extension.
@@ -28,8 +30,8 @@ pub struct CopyIn<'connection> {
     gathered: BytesMut,
     binary: bool,
     sent: Sent,
-    /// False during a call, so it stays false if one fails or is dropped with its data half sent.
-    whole: bool,
+    /// Set during each call, so it stays set if one fails or is dropped with its data half sent.
+    interrupted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,45 +46,59 @@ enum Sent {
 #[derive(Debug)]
 pub struct CopyOut<'connection> {
     connection: &'connection mut Connection,
+    binary: bool,
+    /// Those of the last row that was read with types.
+    columns: Option<Arc<[Column]>>,
 }
 
 impl Connection {
     /// Starts a `COPY ... FROM STDIN`. `query_timeout` applies to each wait.
     ///
+    /// # Errors
+    /// As for [any call](Connection#errors).
+    ///
     /// # Cancel safety
     /// If this is dropped, nothing is stored.
     pub async fn copy_in(&mut self, sql: &str) -> Result<CopyIn<'_>, Error> {
         self.start_script(sql).await?;
-        while let Some(reply) = self.next_reply().await? {
+        while let Some(reply) = self.driver.next_reply().await? {
             match reply {
                 Reply::Other(Message::CopyInResponse(body)) => {
                     let (gathered, binary) = (BytesMut::new(), body.format() == 1);
-                    return Ok(CopyIn { connection: self, gathered, binary, sent: Sent::Nothing, whole: true });
+                    return Ok(CopyIn { connection: self, gathered, binary, sent: Sent::Nothing, interrupted: false });
                 }
-                other => self.pass_over(other)?,
+                other => self.driver.pass_over(other)?,
             }
         }
-        Err(Misuse::NotCopy("COPY FROM STDIN").into())
+        Err(Error::new(Misuse::NotCopy("COPY FROM STDIN")))
     }
 
     /// Starts a `COPY ... TO STDOUT`. `query_timeout` applies to each wait.
+    ///
+    /// # Errors
+    /// As for [any call](Connection#errors).
     ///
     /// # Cancel safety
     /// As for [`query`](Self::query).
     pub async fn copy_out(&mut self, sql: &str) -> Result<CopyOut<'_>, Error> {
         self.start_script(sql).await?;
-        while let Some(reply) = self.next_reply().await? {
+        while let Some(reply) = self.driver.next_reply().await? {
             match reply {
-                Reply::Other(Message::CopyOutResponse(_)) => return Ok(CopyOut { connection: self }),
-                other => self.pass_over(other)?,
+                Reply::Other(Message::CopyOutResponse(body)) => {
+                    return Ok(CopyOut { connection: self, binary: body.format() == 1, columns: None });
+                }
+                other => self.driver.pass_over(other)?,
             }
         }
-        Err(Misuse::NotCopy("COPY TO STDOUT").into())
+        Err(Error::new(Misuse::NotCopy("COPY TO STDOUT")))
     }
 }
 
 impl CopyIn<'_> {
     /// Sends data in the format that the statement named. It need not end where a row does.
+    ///
+    /// # Errors
+    /// As for [any call](Connection#errors).
     ///
     /// # Cancel safety
     /// If this is dropped, the copy can no longer be finished, and nothing is stored.
@@ -91,36 +107,42 @@ impl CopyIn<'_> {
         for piece in data.chunks(BULK_SIZE) {
             self.sent = Sent::Bytes;
             if self.gathered.is_empty() && piece.len() >= BULK_SIZE / 4 {
-                self.connection.wire.copy_data(piece);
+                self.connection.driver.wire().copy_data(piece);
             } else {
                 self.gathered.extend_from_slice(piece);
             }
             self.write_if_full().await?;
         }
-        self.whole = true;
+        self.interrupted = false;
         Ok(())
     }
 
     /// Sends one row of a `COPY ... FROM STDIN (FORMAT binary)`, whose columns have these types.
     /// The format's header and trailer are added.
     ///
+    /// # Errors
+    /// As for [any call](Connection#errors).
+    ///
     /// # Cancel safety
     /// As for [`send`](Self::send).
     pub async fn send_row(&mut self, types: &[Type], values: Params<'_>) -> Result<(), Error> {
         self.begin_call()?;
         if !self.binary {
-            return Err(Misuse::NotBinary.into());
+            return Err(Error::new(Misuse::NotBinary("send_row")));
         }
         if std::mem::replace(&mut self.sent, Sent::Rows) == Sent::Nothing {
             self.gathered.extend_from_slice(BINARY_HEADER);
         }
         encode_values(types, values, &mut self.gathered)?;
         self.write_if_full().await?;
-        self.whole = true;
+        self.interrupted = false;
         Ok(())
     }
 
     /// Ends the copy and returns the number of rows stored.
+    ///
+    /// # Errors
+    /// As for [any call](Connection#errors).
     ///
     /// # Cancel safety
     /// If this is dropped after its first poll, the rows may or may not have been stored.
@@ -133,21 +155,25 @@ impl CopyIn<'_> {
             self.gathered.put_i16(BINARY_TRAILER);
         }
         self.queue_gathered();
-        self.connection.wire.copy_done();
-        self.connection.exchange.may_copy_in = false;
-        self.connection.finish_request().await
+        self.connection.driver.wire().copy_done();
+        self.connection.driver.set_open(Open::Nothing);
+        self.connection.driver.finish_request().await
     }
 
-    fn begin_call(&mut self) -> Result<(), Misuse> {
-        self.connection.start_clock();
-        // The data is as private as any parameter, and errors quote it in the same way.
-        self.connection.exchange.has_parameters = true;
-        if std::mem::take(&mut self.whole) { Ok(()) } else { Err(Misuse::Interrupted("COPY")) }
+    fn begin_call(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.interrupted, true) {
+            return Err(Error::new(Misuse::Interrupted("COPY")));
+        }
+        let driver = &mut self.connection.driver;
+        driver.restart_timer();
+        driver.note_private_data();
+        driver.monitor().note_activity();
+        driver.check_deadline()
     }
 
     fn queue_gathered(&mut self) {
         for piece in self.gathered.chunks(2 * BULK_SIZE) {
-            self.connection.wire.copy_data(piece);
+            self.connection.driver.wire().copy_data(piece);
         }
         self.gathered.clear();
     }
@@ -156,11 +182,11 @@ impl CopyIn<'_> {
         if self.gathered.len() >= BULK_SIZE {
             self.queue_gathered();
         }
-        while !self.connection.wire.is_written() {
-            self.connection.wait(Until::ReadOrWritten).await?;
-            while self.connection.buffered_reply()?.is_some() {}
-            if self.connection.exchange.failure.is_some() {
-                return self.connection.finish_request().await.map(drop);
+        while !self.connection.driver.wire().is_written() {
+            self.connection.driver.wait(Until::ReadOrWritten).await?;
+            while self.connection.driver.buffered_reply()?.is_some() {}
+            if self.connection.driver.has_failed() {
+                return self.connection.driver.finish_request().await.map(drop);
             }
         }
         Ok(())
@@ -169,23 +195,52 @@ impl CopyIn<'_> {
 
 impl Drop for CopyIn<'_> {
     fn drop(&mut self) {
-        self.connection.abandon();
-        self.connection.wire.write_now();
+        self.connection.driver.abandon_now();
     }
 }
 
 impl<'connection> CopyOut<'connection> {
     /// The next piece of data, usually one row. The copy has succeeded only at `Ok(None)`.
     ///
+    /// # Errors
+    /// As for [any call](Connection#errors).
+    ///
     /// # Cancel safety
     /// No data is lost if this is dropped.
-    #[inline]
     pub async fn try_next(&mut self) -> Result<Option<Bytes>, Error> {
-        self.connection.start_clock();
-        while let Some(reply) = self.connection.next_reply().await? {
+        self.connection.driver.monitor().note_activity();
+        self.connection.driver.restart_timer();
+        while let Some(reply) = self.connection.driver.next_reply().await? {
             match reply {
                 Reply::CopyData(data) => return Ok(Some(data)),
-                other => self.connection.pass_over(other)?,
+                other => self.connection.driver.pass_over(other)?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next row of a `COPY ... TO STDOUT (FORMAT binary)`, whose columns have these types.
+    ///
+    /// # Errors
+    /// If the format is not binary or the number of types is wrong, and as for [any call](Connection#errors).
+    ///
+    /// # Cancel safety
+    /// No row is lost if this is dropped.
+    pub async fn try_next_row(&mut self, types: &[Type]) -> Result<Option<Row>, Error> {
+        if !self.binary {
+            return Err(Error::new(Misuse::NotBinary("try_next_row")));
+        }
+        // The server sends one message for each row. The header comes with the first, and the trailer by itself.
+        while let Some(mut data) = self.try_next().await? {
+            if data.starts_with(BINARY_HEADER) {
+                data.advance(BINARY_HEADER.len());
+            }
+            if data[..] != BINARY_TRAILER.to_be_bytes() {
+                self.columns.take_if(|columns| !columns.iter().map(Column::type_).eq(types));
+                let columns = self.columns.get_or_insert_with(|| types.iter().cloned().map(Column::unnamed).collect());
+                return Row::from_copy(columns.clone(), data)
+                    .map(Some)
+                    .map_err(|_| Error::new(Misuse::CopyWidth(types.len())));
             }
         }
         Ok(None)

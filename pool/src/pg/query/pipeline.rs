@@ -1,22 +1,20 @@
 //! Many statements in flight at once, as one transaction.
 //!
-//! There is one Sync, at the end. Anything that needs an answer before then, such as preparing a
+//! There is one Sync, at the end. Anything that needs an answer before then, such as describing a
 //! new statement, asks with a Flush, which commits nothing.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::BytesMut;
-use postgres_protocol::message::backend::Message;
-use postgres_types::Type;
+use postgres_protocol::message::backend::{Message, RowDescriptionBody};
 
-use crate::error::{Error, Problem};
-use crate::pg::Connection;
-use crate::pg::mistakes::{Conversion, Misuse};
-use crate::pg::receive::Reply;
-use crate::pg::row::Row;
-use crate::pg::statement::{Column, Params, Statement, encode_parameters};
-use crate::pg::wire::replies::Owner;
+use super::Connection;
+use super::request::may_be_stale;
+use crate::pg::driver::{Open, Reply};
+use crate::pg::error::{Error, Misuse, Problem};
+use crate::pg::statements::{
+    Call, Column, Params, Reading, Row, Rows, Shape, Sql, Statement, ToStatement, has_unknown_types,
+};
 use crate::pg::wire::{BULK_SIZE, Until};
 
 /// What one statement of a pipeline returned.
@@ -37,139 +35,134 @@ pub struct StatementResult {
 #[must_use = "a pipeline is rolled back unless it is finished"]
 pub struct Pipeline<'connection> {
     connection: &'connection mut Connection,
-    unanswered: VecDeque<Statement>,
-    /// The columns of the oldest of those, if the server has just described them.
-    columns: Option<Arc<[Column]>>,
+    /// The statements that have been sent and not answered. A prepared one is kept to be forgotten if it is stale.
+    unanswered: VecDeque<(Shape, Option<Statement>)>,
+    /// The rows of the oldest of those, so far.
     rows: Vec<Row>,
     results: Vec<StatementResult>,
-    /// False during a call, so it stays false if one fails or is dropped.
-    whole: bool,
-    /// Something has been queued that needs a Sync.
-    open: bool,
+    /// Set during each call, so it stays set if one fails or is dropped.
+    interrupted: bool,
 }
 
 impl Connection {
     /// Starts a pipeline. `query_timeout` applies to each call on it.
     ///
+    /// # Errors
+    /// If the connection is lost.
+    ///
     /// # Cancel safety
     /// Dropping this has no effect.
     pub async fn pipeline(&mut self) -> Result<Pipeline<'_>, Error> {
         self.settle().await?;
-        (self.in_pipeline, self.replaceable) = (true, false);
-        Ok(Pipeline {
-            connection: self,
-            unanswered: VecDeque::new(),
-            columns: None,
-            rows: Vec::new(),
-            results: Vec::new(),
-            whole: true,
-            open: false,
-        })
+        let (unanswered, rows, results) = Default::default();
+        Ok(Pipeline { connection: self, unanswered, rows, results, interrupted: false })
     }
 }
 
 impl Pipeline<'_> {
-    /// Adds a statement. This waits only to prepare a text that is new to the connection, or for a
-    /// full socket. An error may be that of an earlier statement, and ends the pipeline.
+    /// Adds a statement. This waits only to describe SQL that is new to the pool, or for a full socket.
+    ///
+    /// # Errors
+    /// An error may be that of an earlier statement. It ends the pipeline.
     ///
     /// # Cancel safety
     /// If this is dropped, the pipeline can no longer be finished, and is rolled back.
-    pub async fn push(&mut self, sql: &str, params: Params<'_>) -> Result<(), Error> {
+    pub async fn push(&mut self, sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Result<(), Error> {
+        self.note_statement(sql.to_sql_source().text());
+        self.push_quietly(sql.to_sql_source(), params).await
+    }
+
+    pub(crate) fn note_statement(&mut self, sql: &str) {
         self.connection.note_statement(sql);
-        self.push_with(sql, |types, output| encode_parameters(types, params, output)).await?;
-        self.connection.exchange.dialect_in_doubt = true;
+    }
+
+    /// [`push`](Self::push), for a statement that has been noted already.
+    pub(crate) async fn push_quietly(&mut self, sql: Sql<'_>, params: Params<'_>) -> Result<(), Error> {
+        self.begin_call()?;
+        let call = match self.connection.statements.recall(sql, params, Reading::InPipeline) {
+            Some(call) => call,
+            None => Box::pin(self.describe(sql, params)).await?,
+        };
+        self.queue(sql.text(), &call, false)?;
+        if self.connection.driver.wire().output.len() >= BULK_SIZE {
+            Box::pin(self.write_out()).await?;
+        }
+        self.interrupted = false;
         Ok(())
     }
 
-    /// The same with parameters that were encoded for `statement`, perhaps on another connection.
-    pub(crate) async fn push_encoded(&mut self, statement: &Statement, parameters: &[u8]) -> Result<(), Error> {
-        let copy = |types: &[Type], output: &mut BytesMut| {
-            if types != statement.params() {
-                return Err(Conversion::TypesChanged.into());
-            }
-            output.extend_from_slice(parameters);
-            Ok(())
-        };
-        self.push_with(statement, copy).await.map(drop)
-    }
-
-    #[inline]
-    pub(crate) async fn push_with(
-        &mut self,
-        sql: &str,
-        parameters: impl FnOnce(&[Type], &mut BytesMut) -> Result<(), Error>,
-    ) -> Result<Statement, Error> {
-        self.begin_call()?;
-        let statement = match self.connection.cached(sql) {
-            Some(statement) => statement,
-            None => Box::pin(self.prepare(sql)).await?,
-        };
-        self.open = true;
-        if let Err(error) = self.connection.queue_statement(&statement, |output| parameters(statement.params(), output))
-        {
-            self.connection.evict_if_stale(sql, &error);
-            return Err(self.blame(self.results.len() + self.unanswered.len(), error));
-        }
-        self.unanswered.push_back(statement.clone());
-        if self.connection.wire.output.len() >= BULK_SIZE {
-            Box::pin(self.write_out()).await?;
-        }
-        self.whole = true;
-        Ok(statement)
+    /// Adds a call that was encoded beforehand. `is_parsed` says that the last unnamed statement will serve for it.
+    pub(crate) fn queue(&mut self, sql: &str, call: &Call, is_parsed: bool) -> Result<(), Error> {
+        let Self { connection, results, unanswered, .. } = self;
+        connection.queue_preamble().map_err(|error| blame(results.len() + unanswered.len(), error))?;
+        connection.driver.set_open(Open::Pipeline);
+        let shape = connection.statements.queue(&mut connection.driver, sql, call, is_parsed);
+        unanswered.push_back((shape, call.statement().cloned()));
+        Ok(())
     }
 
     /// Runs what is left, commits unless a transaction is open, and returns a result for each
-    /// statement, in order. An error says which statement it came from.
+    /// statement, in order.
+    ///
+    /// # Errors
+    /// That of the first statement to fail, with its [index](Error::pipeline_index), or that of the commit.
     ///
     /// # Cancel safety
     /// If this is dropped after its first poll, the statements may or may not have committed.
-    pub async fn finish(mut self) -> Result<Vec<StatementResult>, Error> {
-        self.run_to_end().await?;
-        Ok(self.take_results())
+    pub async fn finish(self) -> Result<Vec<StatementResult>, Error> {
+        let (results, outcome) = self.finish_with_partial_results().await;
+        outcome.map(|()| results)
     }
 
-    pub(crate) async fn run_to_end(&mut self) -> Result<(), Error> {
+    /// After a failure, there are results for the statements before it.
+    pub(crate) async fn finish_with_partial_results(mut self) -> (Vec<StatementResult>, Result<(), Error>) {
+        let outcome = self.run_to_end().await;
+        let mut results = std::mem::take(&mut self.results);
+        if outcome.is_ok() {
+            let Connection { statements, driver, .. } = &mut *self.connection;
+            for result in results.iter_mut().filter(|result| has_unknown_types(&result.rows)) {
+                Box::pin(statements.resolve_types(driver, &mut result.rows)).await;
+            }
+        }
+        (results, outcome)
+    }
+
+    async fn run_to_end(&mut self) -> Result<(), Error> {
         self.begin_call()?;
-        self.seal();
+        let driver = &mut self.connection.driver;
+        if driver.open() == Open::Pipeline {
+            driver.set_open(Open::Nothing);
+            driver.ask_for_replies();
+        }
         self.read_all().await
     }
 
-    /// The results so far. After a failure, those of the statements before it.
-    pub(crate) fn take_results(&mut self) -> Vec<StatementResult> {
-        std::mem::take(&mut self.results)
-    }
-
-    #[inline]
-    fn begin_call(&mut self) -> Result<(), Misuse> {
-        self.connection.start_clock();
-        if std::mem::take(&mut self.whole) { Ok(()) } else { Err(Misuse::Interrupted("pipeline")) }
-    }
-
-    fn seal(&mut self) {
-        if std::mem::take(&mut self.open) {
-            self.connection.wire.sync(Owner::Caller);
-            self.connection.in_pipeline = false;
+    fn begin_call(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.interrupted, true) {
+            return Err(Error::new(Misuse::Interrupted("pipeline")));
         }
+        self.connection.driver.restart_timer();
+        self.connection.driver.check_deadline()
     }
 
-    async fn prepare(&mut self, sql: &str) -> Result<Statement, Error> {
-        if !self.connection.wire.replies.is_settled() {
-            self.connection.wire.flush();
+    async fn describe(&mut self, sql: Sql<'_>, params: Params<'_>) -> Result<Call, Error> {
+        if self.connection.is_busy() {
+            self.connection.driver.ask_for_replies();
             self.read_all().await?;
         }
-        self.open = true;
-        self.connection.prepare_afresh(sql).await.map_err(|error| self.blame(self.results.len(), error))
+        self.connection.driver.set_open(Open::Pipeline);
+        self.connection.describe_call(sql, params).await.map_err(|error| blame(self.results.len(), error))
     }
 
     async fn write_out(&mut self) -> Result<(), Error> {
-        while !self.connection.wire.is_written() {
-            self.connection.wait(Until::ReadOrWritten).await?;
-            while let Some(reply) = self.connection.buffered_reply()? {
+        while !self.connection.driver.wire().is_written() {
+            self.connection.driver.wait(Until::ReadOrWritten).await?;
+            while let Some(reply) = self.connection.driver.buffered_reply()? {
                 self.take(reply)?;
             }
         }
-        if self.connection.exchange.failure.is_some() {
-            self.connection.wire.flush();
+        if self.connection.driver.has_failed() {
+            self.connection.driver.ask_for_replies();
             self.read_all().await?;
         }
         Ok(())
@@ -177,53 +170,63 @@ impl Pipeline<'_> {
 
     async fn read_all(&mut self) -> Result<(), Error> {
         loop {
-            match self.connection.next_reply().await {
+            match self.connection.driver.next_reply().await {
                 Ok(Some(reply)) => self.take(reply)?,
                 Ok(None) => return Ok(()),
                 Err(error) => {
-                    // With every statement answered, it was the commit that failed.
-                    let Some(statement) = self.unanswered.pop_front() else { return Err(error) };
-                    self.connection.evict_if_stale(&statement, &error);
-                    return Err(self.blame(self.results.len(), error));
+                    // If every statement has been answered, it was the commit that failed.
+                    let Some((_, prepared)) = self.unanswered.pop_front() else { return Err(error) };
+                    if let Some(statement) = prepared.filter(|_| may_be_stale(&error)) {
+                        self.connection.statements.forget(&statement);
+                    }
+                    return Err(blame(self.results.len(), error));
                 }
             }
         }
     }
 
-    #[inline]
     fn take(&mut self, reply: Reply) -> Result<(), Error> {
-        let Some(statement) = self.unanswered.front() else { return Ok(()) };
         let rows_affected = match reply {
+            Reply::Other(Message::RowDescription(description)) => return self.columns(Some(&description)).map(drop),
+            Reply::Other(Message::NoData) => return self.columns(None).map(drop),
             Reply::Rows(messages, count) => {
-                let columns = self.columns.as_ref().unwrap_or(&statement.0.columns);
-                self.rows.extend(self.connection.rows(columns, messages, count)?);
-                return Ok(());
-            }
-            Reply::Other(Message::RowDescription(description)) => {
-                self.columns = Some(self.connection.columns_as_run(statement, &description)?);
+                let columns = self.columns(None)?;
+                self.rows.extend(Rows::read(&mut self.connection.driver, &columns, messages, count)?);
                 return Ok(());
             }
             Reply::Done(count) => count,
             Reply::Other(Message::EmptyQueryResponse) => 0,
-            other => return self.connection.pass_over(other),
+            other => return self.connection.driver.pass_over(other),
         };
         self.results.push(StatementResult { rows: std::mem::take(&mut self.rows), rows_affected });
         self.unanswered.pop_front();
-        self.columns = None;
         Ok(())
     }
 
-    fn blame(&self, index: usize, error: Error) -> Error {
-        if self.connection.is_closed() { error } else { Problem::InPipeline { index, error }.into() }
+    /// The columns of the oldest unanswered statement. If they were to be described, this is the description.
+    fn columns(&mut self, description: Option<&RowDescriptionBody>) -> Result<Arc<[Column]>, Error> {
+        let Some((shape, _)) = self.unanswered.front_mut() else { return Ok(Arc::default()) };
+        let Connection { statements, driver, .. } = &mut *self.connection;
+        let columns = match shape {
+            Shape::Known(columns) => return Ok(columns.clone()),
+            Shape::Described(parsed) => statements.described(driver, parsed.as_ref(), description)?,
+        };
+        *shape = Shape::Known(columns.clone());
+        Ok(columns)
+    }
+}
+
+/// A lost connection is no one statement's fault.
+fn blame(index: usize, error: Error) -> Error {
+    if matches!(error.problem(), Problem::Lost { .. }) {
+        error
+    } else {
+        Error::new(Problem::InPipeline { index, error })
     }
 }
 
 impl Drop for Pipeline<'_> {
     fn drop(&mut self) {
-        self.connection.in_pipeline = self.open;
-        if self.open {
-            self.connection.abandon();
-            self.connection.wire.write_now();
-        }
+        self.connection.driver.abandon_now();
     }
 }

@@ -3,61 +3,107 @@
 //! The socket is read only when the caller asks for a row that has not arrived, so a slow reader
 //! slows the server down.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use futures_util::Stream;
-use futures_util::stream::try_unfold;
 
-use crate::error::Error;
-use crate::pg::Connection;
-use crate::pg::receive::Reply;
-use crate::pg::row::{Row, Rows};
-use crate::pg::statement::{Column, Params};
+use super::{Connection, Held};
+use crate::pg::driver::{Driver, Reply};
+use crate::pg::error::Error;
+use crate::pg::statements::{Column, Params, Reading, Row, Rows, Sql, ToStatement};
 
-/// The rows of a running statement. If it is dropped early, the connection's next call reads past
-/// the rest, and a release cancels the statement.
+/// The rows of a running statement, as a [`Stream`] or through [`try_next`](Self::try_next).
+///
+/// If it is dropped early, the connection's next call reads past the rest, and a release cancels
+/// the statement. One from [`Pool::query_stream`](crate::Pool::query_stream) owns its lease, and
+/// releases it after the last row.
 #[derive(Debug)]
 pub struct RowStream<'connection> {
-    connection: &'connection mut Connection,
+    progress: Progress<'connection>,
     columns: Arc<[Column]>,
     arrived: Option<Rows>,
     rows_affected: Option<u64>,
 }
 
+#[derive(Debug)]
+enum Progress<'connection> {
+    Running(Held<'connection>),
+    Ended(Result<(), Error>),
+}
+
 impl Connection {
     /// Runs a statement and gives its rows as they arrive. `query_timeout` applies to each wait.
     ///
+    /// No type can be looked up while rows are arriving, so SQL given as text is described first,
+    /// which takes a round trip.
+    ///
+    /// # Errors
+    /// As for [any call](Self#errors). An error can also come after some of the rows.
+    ///
     /// # Cancel safety
     /// As for [`query`](Self::query).
-    pub async fn query_stream(&mut self, sql: &str, params: Params<'_>) -> Result<RowStream<'_>, Error> {
-        let columns = self.start_statement(sql, params).await?;
-        Ok(RowStream { connection: self, columns, arrived: None, rows_affected: None })
+    pub async fn query_stream(
+        &mut self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> Result<RowStream<'_>, Error> {
+        RowStream::start(Held::Borrowed(self), sql.to_sql_source(), params).await
     }
 }
 
 impl<'connection> RowStream<'connection> {
+    pub(crate) async fn start(
+        mut connection: Held<'connection>,
+        sql: Sql<'_>,
+        params: Params<'_>,
+    ) -> Result<Self, Error> {
+        let columns = connection.start_statement(sql, params, Reading::Streaming).await?;
+        Ok(Self { progress: Progress::Running(connection), columns, arrived: None, rows_affected: None })
+    }
+
     /// The next row. The statement has succeeded only once this returns `Ok(None)`.
+    ///
+    /// # Errors
+    /// The statement's, on this call and every later one.
     ///
     /// # Cancel safety
     /// No row is lost if this is dropped.
-    #[inline]
     pub async fn try_next(&mut self) -> Result<Option<Row>, Error> {
+        /// A caller that stops waiting is no longer running SQL, though it still has the stream.
+        struct Guard<'stream, 'connection>(&'stream mut RowStream<'connection>);
+
+        impl Drop for Guard<'_, '_> {
+            fn drop(&mut self) {
+                if let Progress::Running(connection) = &mut self.0.progress {
+                    connection.driver.stop_waiting();
+                }
+            }
+        }
+
+        let guard = Guard(self);
+        std::future::poll_fn(|context| guard.0.poll_row(context)).await
+    }
+
+    #[inline]
+    fn poll_row(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Row>, Error>> {
+        let driver = match &mut self.progress {
+            Progress::Running(connection) => &mut connection.driver,
+            Progress::Ended(outcome) => return Poll::Ready(outcome.clone().map(|()| None)),
+        };
         if let Some(row) = self.arrived.as_mut().and_then(Rows::next) {
-            return Ok(Some(row));
+            driver.monitor().note_activity();
+            return Poll::Ready(Ok(Some(row)));
         }
         // With no row left that shares it, the buffer can be read into again.
         self.arrived = None;
-        self.connection.start_clock();
-        while let Some(reply) = self.connection.next_reply().await? {
-            match reply {
-                Reply::Rows(messages, count) => {
-                    return Ok(self.arrived.insert(self.connection.rows(&self.columns, messages, count)?).next());
-                }
-                Reply::Done(count) => self.rows_affected = Some(count),
-                other => self.connection.pass_over(other)?,
-            }
+        driver.restart_timer();
+        match ready!(poll_rows(driver, context, &self.columns, &mut self.rows_affected)) {
+            Ok(Some(rows)) => self.arrived = Some(rows),
+            ended => self.progress = Progress::Ended(ended.map(drop)),
         }
-        Ok(None)
+        self.poll_row(context)
     }
 
     /// The columns of the rows.
@@ -70,8 +116,36 @@ impl<'connection> RowStream<'connection> {
         self.rows_affected
     }
 
-    /// The same rows as a [`Stream`].
+    /// The same rows as a plain [`Stream`], without the methods here that hide those of `TryStreamExt`.
     pub fn into_stream(self) -> impl Stream<Item = Result<Row, Error>> + Send + 'connection {
-        try_unfold(self, async |mut rows| Ok(rows.try_next().await?.map(|row| (row, rows))))
+        self
+    }
+}
+
+fn poll_rows(
+    driver: &mut Driver,
+    context: &mut Context<'_>,
+    columns: &Arc<[Column]>,
+    rows_affected: &mut Option<u64>,
+) -> Poll<Result<Option<Rows>, Error>> {
+    while let Some(reply) = ready!(driver.poll_reply(context))? {
+        match reply {
+            Reply::Rows(messages, count) => return Poll::Ready(Rows::read(driver, columns, messages, count).map(Some)),
+            Reply::Done(count) => *rows_affected = Some(count),
+            other => driver.pass_over(other)?,
+        }
+    }
+    Poll::Ready(Ok(None))
+}
+
+/// The stream ends after its first error.
+impl Stream for RowStream<'_> {
+    type Item = Result<Row, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if matches!(self.progress, Progress::Ended(_)) {
+            return Poll::Ready(None);
+        }
+        self.poll_row(context).map(Result::transpose)
     }
 }

@@ -3,32 +3,14 @@
 //! The length is checked before anything is allocated for it. Read as a frame, `HTTP/1.1` announces
 //! 1.4 GB.
 
-use std::io;
-
 use postgres_protocol::message::backend::{self, Header};
+
+use crate::pg::error::Violation;
 
 pub(crate) const HEADER_LENGTH: usize = 5;
 /// No message that carries users' data is longer.
 const LONGEST_DATA: usize = 1 << 30;
 const LONGEST_CONTROL: usize = 1 << 20;
-
-/// The server sent something that PostgreSQL would not.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Violation {
-    #[error("a message of type {:?} that claims to be {length} bytes long", char::from(*.tag))]
-    TooLong { tag: u8, length: usize },
-    #[error("an unexpected message of type {:?}", char::from(*.0))]
-    Unexpected(u8),
-    #[error("a malformed message")]
-    Malformed,
-}
-
-/// The codecs report bad input as I/O errors.
-impl From<io::Error> for Violation {
-    fn from(_: io::Error) -> Self {
-        Self::Malformed
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Frame<'input> {

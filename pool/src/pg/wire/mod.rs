@@ -3,6 +3,7 @@
 //! Waiting moves bytes between the stream and the buffers and does nothing else, so it can stop at
 //! any point and lose nothing.
 
+pub(crate) mod dial;
 pub(crate) mod frame;
 pub(crate) mod replies;
 pub(crate) mod send;
@@ -19,12 +20,13 @@ use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::message::backend::{DATA_ROW_TAG, Message};
 use tokio::io::AsyncReadExt;
 
-use frame::{Frame, Phase, Violation};
+use super::error::Violation;
+use frame::{Frame, Phase};
 use replies::Replies;
 use stream::Stream;
 use user_timeout::UserTimeout;
 
-/// The most that each buffer keeps between users.
+/// The most that each buffer keeps between borrowers.
 const RESTING_SIZE: usize = 8 * 1024;
 /// The size of a read or a write when there is plenty to move.
 pub(crate) const BULK_SIZE: usize = 64 * 1024;
@@ -72,21 +74,21 @@ impl Wire {
         }
     }
 
+    pub async fn wait(&mut self, until: Until) -> io::Result<()> {
+        poll_fn(|context| self.poll_wait(context, until)).await
+    }
+
     /// Writes what is queued and reads what comes, both at once. A client that only wrote would
     /// deadlock with a server that had filled the socket with replies and stopped reading.
-    pub async fn wait(&mut self, until: Until) -> io::Result<()> {
-        poll_fn(|context| {
-            let written = self.poll_write(context);
-            match (self.poll_read(context), written) {
-                (Poll::Pending, Poll::Ready(Ok(()))) if until == Until::ReadOrWritten => Poll::Ready(Ok(())),
-                // A server that hangs up says why first, so its last words outrank a failed write.
-                (Poll::Pending, Poll::Ready(Err(error))) if !self.stream.socket().has_last_words() => {
-                    Poll::Ready(Err(error))
-                }
-                (read, _) => read,
-            }
-        })
-        .await
+    pub fn poll_wait(&mut self, context: &mut Context<'_>, until: Until) -> Poll<io::Result<()>> {
+        self.stream.socket_mut().follow_runtime()?;
+        let written = self.poll_write(context);
+        match (self.poll_read(context), written) {
+            (Poll::Pending, Poll::Ready(Ok(()))) if until == Until::ReadOrWritten => Poll::Ready(Ok(())),
+            // A server that hangs up says why first. If that is there to be read, it is the better error.
+            (Poll::Pending, Poll::Ready(Err(error))) if !self.stream.socket().has_unread() => Poll::Ready(Err(error)),
+            (read, _) => read,
+        }
     }
 
     /// Writes as much as the socket takes at once, for `Drop`. The next wait meets any error again.

@@ -12,7 +12,8 @@ use postgres_protocol::message::backend::{
     PARAMETER_DESCRIPTION_TAG, PARSE_COMPLETE_TAG, READY_FOR_QUERY_TAG, ROW_DESCRIPTION_TAG,
 };
 
-use super::frame::{Frame, Violation};
+use super::frame::Frame;
+use crate::pg::error::Violation;
 
 /// Steps kept when a long pipeline is over.
 const KEPT_CAPACITY: usize = 1024;
@@ -34,10 +35,12 @@ pub(crate) enum Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Caller,
-    /// The reset that separates the last user from this one.
+    /// The reset that separates the last borrower from this one.
     Reset,
-    /// Other work that the connection slips in, such as `BEGIN`. Only its failure matters.
-    Connection,
+    /// The `BEGIN` that travels in front of a transaction's first statement, and its settings.
+    Begin,
+    /// Other work that the connection slips in, such as the rollback of a dropped transaction.
+    Upkeep,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,18 +68,15 @@ impl Replies {
         }
     }
 
-    #[inline]
     pub fn is_settled(&self) -> bool {
         self.owed.is_empty()
     }
 
-    #[inline]
     pub fn oldest(&self) -> Option<(Step, Owner)> {
         self.owed.front().copied()
     }
 
     /// As of the last ReadyForQuery.
-    #[inline]
     pub fn status(&self) -> TransactionStatus {
         self.status
     }
@@ -120,8 +120,54 @@ impl Replies {
         self.skipping = sync.is_none();
     }
 
-    #[inline]
     pub fn shrink(&mut self) {
         self.owed.shrink_to(KEPT_CAPACITY);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Each step, with the tags of its replies if it succeeds.
+    const STEPS: [(Step, &str); 8] = [
+        (Step::Parse, "1"),
+        (Step::Bind, "2"),
+        (Step::Close, "3"),
+        (Step::Parameters, "t"),
+        (Step::Columns, "T"),
+        (Step::Execute, "DDC"),
+        (Step::Sync, "Z"),
+        (Step::Query, "TDCCZ"),
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// The server is modelled on the manual's chapter about message flow.
+        #[test]
+        fn each_reply_goes_to_its_owner_whichever_steps_fail(
+            events in prop::collection::vec((0..8usize, 0..4usize, prop::bool::weighted(0.1), 0..4usize), 0..100),
+        ) {
+            let (mut replies, mut said, mut skipping) = (Replies::default(), VecDeque::new(), false);
+            for (step, owner, fails, reads) in events {
+                let (step, success) = STEPS[step];
+                let owner = [Owner::Caller, Owner::Reset, Owner::Begin, Owner::Upkeep][owner];
+                replies.expect(step, owner);
+                if !skipping || step == Step::Sync {
+                    let ends_ready = success.ends_with('Z');
+                    let tags = if !fails { success } else if ends_ready { "EZ" } else { "E" };
+                    said.extend(tags.bytes().map(|tag| (tag, owner)));
+                    skipping = fails && !ends_ready;
+                }
+                for (tag, owner) in said.drain(..reads.min(said.len())) {
+                    prop_assert_eq!(replies.accept(Frame { tag, body: b"I" }), Ok(owner));
+                }
+                prop_assert_eq!(replies.is_settled(), said.is_empty());
+            }
+        }
     }
 }

@@ -3,14 +3,17 @@
 use std::io::{self, ErrorKind::WouldBlock};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use pgweir_engine::Mutex;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::runtime::{self, Handle};
 
 #[derive(Debug)]
 enum Kind {
@@ -21,7 +24,7 @@ enum Kind {
 /// tokio's two stream types have the same methods and no trait for them.
 macro_rules! with_stream {
     ($socket:expr, |$stream:ident| $body:expr) => {
-        match &*$socket.0 {
+        match &*$socket.stream {
             Kind::Tcp($stream) => $body,
             Kind::Unix($stream) => $body,
         }
@@ -29,33 +32,62 @@ macro_rules! with_stream {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Socket(Arc<Kind>);
+pub(crate) struct Socket {
+    stream: Arc<Kind>,
+    /// The runtime that says when the stream is ready. Only that runtime's threads ever look.
+    runtime: runtime::Id,
+    link: WeakSocket,
+}
 
-/// Does not keep the socket open.
+/// Finds a socket wherever it has moved to, and does not keep it open.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct WeakSocket(Weak<Kind>);
+pub(crate) struct WeakSocket(Arc<Mutex<Option<Whereabouts>>>);
+
+type Whereabouts = (Weak<Kind>, runtime::Id);
 
 impl From<TcpStream> for Socket {
     fn from(stream: TcpStream) -> Self {
-        Self(Arc::new(Kind::Tcp(stream)))
+        Self::new(Kind::Tcp(stream), WeakSocket::default())
     }
 }
 
 impl From<UnixStream> for Socket {
     fn from(stream: UnixStream) -> Self {
-        Self(Arc::new(Kind::Unix(stream)))
+        Self::new(Kind::Unix(stream), WeakSocket::default())
     }
 }
 
 impl WeakSocket {
+    /// A second handle on the socket. If that moves to another runtime, the first stays where it is.
     pub fn upgrade(&self) -> Option<Socket> {
-        self.0.upgrade().map(Socket)
+        let (stream, runtime) = self.0.lock().clone()?;
+        Some(Socket { stream: stream.upgrade()?, runtime, link: Self::default() })
     }
 }
 
 impl Socket {
+    fn new(stream: Kind, link: WeakSocket) -> Self {
+        let (stream, runtime) = (Arc::new(stream), Handle::current().id());
+        *link.0.lock() = Some((Arc::downgrade(&stream), runtime));
+        Self { stream, runtime, link }
+    }
+
     pub fn downgrade(&self) -> WeakSocket {
-        WeakSocket(Arc::downgrade(&self.0))
+        self.link.clone()
+    }
+
+    /// Moves the socket to the current runtime, if it was last used in another. That one may have
+    /// ended or be sitting idle, and would then never say that a reply has come.
+    pub fn follow_runtime(&mut self) -> io::Result<()> {
+        if Handle::current().id() != self.runtime {
+            let descriptor = with_stream!(self, |stream| stream.as_fd().try_clone_to_owned())?;
+            let moved = match *self.stream {
+                Kind::Tcp(_) => Kind::Tcp(TcpStream::from_std(descriptor.into())?),
+                Kind::Unix(_) => Kind::Unix(UnixStream::from_std(descriptor.into())?),
+            };
+            *self = Self::new(moved, self.link.clone());
+        }
+        Ok(())
     }
 
     /// Whether nothing has arrived, not even the end of the stream.
@@ -70,7 +102,7 @@ impl Socket {
     }
 
     /// Asks the system, not tokio, whether there is something to read.
-    pub fn has_last_words(&self) -> bool {
+    pub fn has_unread(&self) -> bool {
         with_stream!(self, |stream| SockRef::from(stream).peek(&mut [MaybeUninit::uninit()])).is_ok()
     }
 
@@ -78,7 +110,7 @@ impl Socket {
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub fn replace_user_timeout(&self, limit: Option<Duration>) -> io::Result<Option<Duration>> {
         #[cfg(target_os = "linux")]
-        if let Kind::Tcp(stream) = &*self.0 {
+        if let Kind::Tcp(stream) = &*self.stream {
             let old = SockRef::from(stream).tcp_user_timeout()?;
             return SockRef::from(stream).set_tcp_user_timeout(limit).map(|()| old);
         }
@@ -91,7 +123,10 @@ impl Socket {
     }
 
     /// Throws away what arrives until the other side closes. It can run beside the socket's reader.
-    pub async fn discard_to_end(&self) {
+    pub async fn discard_to_end(mut self) {
+        if let Err(error) = self.follow_runtime() {
+            return tracing::debug!(target: "pgweir", %error, "could not wait for a connection to close");
+        }
         let mut scrap = vec![0; 16 * 1024];
         with_stream!(self, |stream| while stream.readable().await.is_ok() {
             match stream.try_read(&mut scrap) {

@@ -32,6 +32,14 @@ impl Stream {
         }
     }
 
+    pub fn socket_mut(&mut self) -> &mut Socket {
+        match self {
+            Self::Plain(socket) => socket,
+            #[cfg(feature = "tls")]
+            Self::Tls(tls) => tls.get_mut().0,
+        }
+    }
+
     /// Whether nothing waits to be read, in the socket or already decrypted.
     #[inline]
     pub fn is_silent(&self) -> bool {

@@ -1,0 +1,95 @@
+//! A distribution of durations.
+
+use std::fmt;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use crate::time::Nanos;
+
+/// Anything shorter is reported as zero.
+const SHORTEST_NANOS: u64 = 1_000;
+const LONGEST_NANOS: u64 = Nanos::seconds(24 * 60 * 60).0;
+
+/// Durations from a microsecond to a day, kept to within 1%.
+///
+/// They count from the pool's start. For a window, keep an earlier copy and call [`since`](Self::since).
+#[derive(Clone)]
+pub struct Timings {
+    histogram: Histogram<u64>,
+    sum_nanos: u128,
+}
+
+impl Timings {
+    #[doc(hidden)]
+    pub fn empty() -> Self {
+        // Fixed bounds, so that recording never allocates under the pool's lock.
+        let histogram = Histogram::new_with_bounds(1, LONGEST_NANOS, 2).expect("the bounds are valid");
+        Self { histogram, sum_nanos: 0 }
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn record(&mut self, time: Nanos) {
+        self.histogram.saturating_record(time.0);
+        self.sum_nanos += u128::from(time.0);
+    }
+
+    pub(crate) fn record_zeros(&mut self, count: u64) {
+        if count > 0 {
+            self.histogram.saturating_record_n(0, count);
+        }
+    }
+
+    /// How many durations were recorded.
+    pub fn count(&self) -> u64 {
+        self.histogram.len()
+    }
+
+    /// Their sum.
+    pub fn sum(&self) -> Duration {
+        Duration::from_nanos_u128(self.sum_nanos)
+    }
+
+    /// The duration that this share of them did not exceed: 0.99 gives the 99th percentile.
+    pub fn quantile(&self, quantile: f64) -> Duration {
+        let nanos = self.histogram.value_at_quantile(quantile);
+        Duration::from_nanos(if nanos < SHORTEST_NANOS { 0 } else { nanos })
+    }
+
+    /// The longest.
+    pub fn max(&self) -> Duration {
+        self.quantile(1.0)
+    }
+
+    /// How many were no longer than `limit`.
+    pub fn count_up_to(&self, limit: Duration) -> u64 {
+        self.histogram.count_between(0, Nanos::from(limit).0)
+    }
+
+    /// Those recorded after `earlier` was taken from the same pool.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut window = Self::empty();
+        for step in self.histogram.iter_recorded() {
+            let value = step.value_iterated_to();
+            let added = step.count_at_value().saturating_sub(earlier.histogram.count_at(value));
+            if added > 0 {
+                window.histogram.saturating_record_n(value, added);
+            }
+        }
+        window.sum_nanos = self.sum_nanos.saturating_sub(earlier.sum_nanos);
+        window
+    }
+}
+
+impl fmt::Debug for Timings {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Timings")
+            .field("count", &self.count())
+            .field("p50", &self.quantile(0.5))
+            .field("p99", &self.quantile(0.99))
+            .field("max", &self.max())
+            .finish()
+    }
+}

@@ -1,0 +1,55 @@
+//! The lock that guards the pool's state.
+//!
+//! It blocks the thread, although the pool is async. An async lock is for code that awaits while
+//! holding it, and nothing here does: each hold is a few dozen instructions. Putting a task to
+//! sleep and waking it again would take far longer than waiting for those.
+
+use std::hint::spin_loop;
+#[cfg(not(test))]
+use std::sync as inner;
+use std::sync::{PoisonError, TryLockError};
+
+// In this crate's unit tests, the model checker may switch threads wherever the lock is touched.
+#[cfg(test)]
+use shuttle::sync as inner;
+
+/// How many times to spin before each further try: some microseconds in all.
+const BACK_OFF: [u32; 2] = [256, 512];
+
+/// A blocking lock that spins briefly before it sleeps, and ignores poisoning.
+#[derive(Debug, Default)]
+pub struct Mutex<T>(inner::Mutex<T>);
+
+impl<T> Mutex<T> {
+    /// An unlocked lock around `value`.
+    pub fn new(value: T) -> Self {
+        Self(inner::Mutex::new(value))
+    }
+
+    /// Takes the lock, even if a thread panicked while holding it. Refusing would turn one panic
+    /// into a pool that can never be used again, not even to release a lease.
+    pub fn lock(&self) -> inner::MutexGuard<'_, T> {
+        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    fn try_lock(&self) -> Option<inner::MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    /// Two cores that take the lock in strict turns spend their time moving its data between their
+    /// caches. Staying away for a moment lets the other core do several operations on warm data.
+    #[cold]
+    fn lock_contended(&self) -> inner::MutexGuard<'_, T> {
+        for pause in BACK_OFF {
+            (0..pause).for_each(|_| spin_loop());
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
+        }
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,62 @@
+//! How fast the pool may open connections.
+//!
+//! A burst of callers is usually over before a connect ends, and the connection is then not needed.
+//! So the pool starts with two connects at a time, and allows more only while callers still wait.
+//! After a failure it makes one attempt at a time, with a pause between them, however many wait.
+
+use crate::time::{Moment, Nanos};
+
+const FIRST_WINDOW: usize = 2;
+const WIDEST_WINDOW: usize = 32;
+const FIRST_BACKOFF: Nanos = Nanos::millis(10);
+/// Short, because it is how long callers go on waiting after the server is back.
+const LONGEST_BACKOFF: Nanos = Nanos::millis(100);
+/// With nobody waiting, as when topping up to `min_idle`, there is no hurry.
+const UNHURRIED_BACKOFF: Nanos = Nanos::seconds(2);
+
+pub(crate) struct Pacing<E> {
+    window: usize,
+    failure: Option<Streak<E>>,
+}
+
+/// The latest of one or more failures in a row.
+struct Streak<E> {
+    error: E,
+    at: Moment,
+    backoff: Nanos,
+}
+
+impl<E> Pacing<E> {
+    pub fn new() -> Self {
+        Self { window: FIRST_WINDOW, failure: None }
+    }
+
+    /// The most connects that may be in flight.
+    pub fn window(&self) -> usize {
+        if self.failure.is_some() { 1 } else { self.window }
+    }
+
+    pub fn next_attempt(&self, anyone_waiting: bool) -> Moment {
+        match &self.failure {
+            None => Moment::START,
+            Some(failure) if anyone_waiting => failure.at + failure.backoff,
+            Some(failure) => failure.at + UNHURRIED_BACKOFF,
+        }
+    }
+
+    /// The cause, if the latest connect failed.
+    pub fn last_error(&self) -> Option<&E> {
+        self.failure.as_ref().map(|failure| &failure.error)
+    }
+
+    pub fn succeeded(&mut self, others_waiting: bool) {
+        self.failure = None;
+        self.window = if others_waiting { WIDEST_WINDOW.min(self.window + 1) } else { FIRST_WINDOW };
+    }
+
+    pub fn failed(&mut self, error: E, now: Moment) {
+        let backoff = self.failure.as_ref().map_or(FIRST_BACKOFF, |last| last.backoff.times(2));
+        self.failure = Some(Streak { error, at: now, backoff: backoff.min(LONGEST_BACKOFF) });
+        self.window = FIRST_WINDOW;
+    }
+}

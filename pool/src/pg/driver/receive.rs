@@ -1,0 +1,227 @@
+//! The one place where replies are read.
+//!
+//! Notices, settings and notifications can come at any time, and are dealt with here. So are the
+//! replies to what the connection sent for itself. The caller hears how its request ended only when
+//! nothing more is owed, because a statement can still fail at its commit, after its last row.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use postgres_protocol::message::backend::{
+    BIND_COMPLETE_TAG, COMMAND_COMPLETE_TAG, COPY_DATA_TAG, DATA_ROW_TAG, ERROR_RESPONSE_TAG, Message,
+    NOTICE_RESPONSE_TAG, NOTIFICATION_RESPONSE_TAG, PARAMETER_STATUS_TAG, PARSE_COMPLETE_TAG, READY_FOR_QUERY_TAG,
+};
+
+use super::session::Notification;
+use super::{Begin, Driver, Open};
+use crate::pg::error::sqlstate::QUERY_CANCELED;
+use crate::pg::error::{DbError, Error, ErrorKind, Fate, Loss, Misuse, Problem, Violation};
+use crate::pg::wire::Until;
+use crate::pg::wire::replies::{Owner, Step, TransactionStatus};
+
+/// A reply for the caller.
+pub(crate) enum Reply {
+    /// The server has reached the caller's statement, and is about to run it.
+    Acknowledged,
+    /// This many DataRow messages.
+    Rows(Bytes, usize),
+    CopyData(Bytes),
+    /// A statement has ended, after affecting this many rows.
+    Done(u64),
+    Other(Message),
+}
+
+enum Progress {
+    NeedsBytes,
+    Handled,
+    Reply(Reply),
+}
+
+impl Driver {
+    /// The next reply. After the last, it gives the request's error if it has one, or else `None`.
+    pub async fn next_reply(&mut self) -> Result<Option<Reply>, Error> {
+        self.waiting(Self::poll_reply).await
+    }
+
+    pub fn poll_reply(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Reply>, Error>> {
+        loop {
+            if let Some(reply) = self.buffered_reply()? {
+                return Poll::Ready(Ok(Some(reply)));
+            }
+            if !self.is_busy() {
+                break;
+            }
+            ready!(self.poll_wait(context, Until::Read))?;
+        }
+        // A step that only describes a statement is not yet the end of the caller's call.
+        if self.request.fate != Fate::NotRun && self.open != Open::Pipeline {
+            self.trace.end(&self.monitor, self.request.failure.as_ref());
+        }
+        Poll::Ready(self.request.failure.clone().map_or(Ok(None), Err))
+    }
+
+    /// The next reply that has already arrived.
+    pub fn buffered_reply(&mut self) -> Result<Option<Reply>, Error> {
+        self.check_alive()?;
+        // What follows the last reply is left for later, so that a goodbye cannot fail a finished request.
+        while self.is_busy() {
+            match self.read_frame().map_err(|loss| self.lose(loss))? {
+                Progress::NeedsBytes => break,
+                Progress::Handled => {}
+                Progress::Reply(reply) => return Ok(Some(reply)),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Waits for one message that the server sends unasked. No reply may be owed.
+    pub async fn read_unasked(&mut self) -> Result<(), Error> {
+        let progress = match self.read_frame() {
+            Ok(Progress::NeedsBytes) => self.wire.wait(Until::Read).await.map_err(Loss::from),
+            other => other.map(drop),
+        };
+        self.check_alive()?;
+        progress.map_err(|loss| self.lose(loss))
+    }
+
+    /// Reads all that the server has sent unasked so far, without waiting for more.
+    pub fn read_unasked_so_far(&mut self) -> Result<(), Error> {
+        while let Some(read) = tokio::task::unconstrained(self.read_unasked()).now_or_never() {
+            read?;
+        }
+        Ok(())
+    }
+
+    /// Reads to the end of the request, for callers who want only the number of rows affected.
+    pub async fn finish_request(&mut self) -> Result<u64, Error> {
+        let mut affected = 0;
+        while let Some(reply) = self.next_reply().await? {
+            match reply {
+                Reply::Done(count) => affected = count,
+                other => self.pass_over(other)?,
+            }
+        }
+        Ok(affected)
+    }
+
+    /// Deals with a reply that the caller has no use for. Any statement can turn out to be a `COPY`.
+    pub fn pass_over(&mut self, reply: Reply) -> Result<(), Error> {
+        let misuse = match reply {
+            Reply::Other(Message::CopyOutResponse(_)) => Misuse::StrayCopyOut,
+            Reply::Other(Message::CopyInResponse(_)) => {
+                // In the extended protocol, a `COPY` may or may not swallow the Sync that was sent
+                // behind it. The replies can then no longer be counted.
+                if !matches!(self.wire.replies.oldest(), Some((Step::Query, _))) {
+                    return Err(self.lose(Loss::StrayCopy));
+                }
+                self.wire.copy_fail("the client has no data to send");
+                Misuse::StrayCopyIn
+            }
+            _ => return Ok(()),
+        };
+        self.request.failure.get_or_insert(Error::new(misuse));
+        Ok(())
+    }
+
+    #[inline]
+    fn read_frame(&mut self) -> Result<Progress, Loss> {
+        let Some((frame, replies)) = self.wire.peek()? else { return Ok(Progress::NeedsBytes) };
+        let (tag, length, body_length) = (frame.tag, frame.length(), frame.body.len());
+        if matches!(tag, NOTICE_RESPONSE_TAG | PARAMETER_STATUS_TAG | NOTIFICATION_RESPONSE_TAG) {
+            return self.handle_async_message().map(|()| Progress::Handled);
+        }
+        let owner = replies.accept(frame);
+        if tag == ERROR_RESPONSE_TAG {
+            // An error that nobody is owed is the server's goodbye, not a breach of the protocol.
+            return self.handle_error(owner.ok()).map(|()| Progress::Handled);
+        }
+        let reply = match (owner?, tag) {
+            (Owner::Caller, DATA_ROW_TAG) => {
+                let (messages, count) = self.wire.take_rows();
+                return Ok(Progress::Reply(Reply::Rows(messages, count)));
+            }
+            (Owner::Caller, COPY_DATA_TAG) => {
+                return Ok(Progress::Reply(Reply::CopyData(self.wire.take_body(length, body_length))));
+            }
+            (Owner::Caller, COMMAND_COMPLETE_TAG) => {
+                let command = frame.body.strip_suffix(b"\0").ok_or(Violation::Malformed)?;
+                self.session.note_command(command);
+                Progress::Reply(Reply::Done(rows_affected(command)))
+            }
+            (Owner::Caller, BIND_COMPLETE_TAG) => {
+                self.request.unacknowledged = false;
+                Progress::Reply(Reply::Acknowledged)
+            }
+            (_, READY_FOR_QUERY_TAG) => {
+                self.monitor.set_in_transaction(replies.status() != TransactionStatus::Idle);
+                if matches!(self.begin, Begin::Sent) {
+                    self.begin = Begin::Nothing;
+                }
+                Progress::Handled
+            }
+            (Owner::Reset, _) => {
+                // Whatever came before the reset's replies was sent to the last borrower's `LISTEN`.
+                self.session.forget_notifications();
+                Progress::Handled
+            }
+            (Owner::Begin | Owner::Upkeep, _) | (_, PARSE_COMPLETE_TAG) => Progress::Handled,
+            (Owner::Caller, _) => return Ok(Progress::Reply(Reply::Other(self.wire.take()?))),
+        };
+        self.wire.skip(length);
+        Ok(reply)
+    }
+
+    fn handle_async_message(&mut self) -> Result<(), Loss> {
+        match self.wire.take()? {
+            Message::NoticeResponse(body) => {
+                let notice = DbError::parse(body.fields(), self.request.has_parameters)?;
+                log_notice(&notice);
+                // The server goes on to report success, although the standby may never get the commit.
+                if notice.routine() == Some("SyncRepWaitForLSN") && notice.severity() == "WARNING" {
+                    self.request.failure.get_or_insert(Error::new(Problem::Unreplicated(notice)));
+                }
+            }
+            Message::ParameterStatus(body) => self.session.report(&body)?,
+            Message::NotificationResponse(body) => self.session.notify(Notification::parse(&body)?),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn handle_error(&mut self, owner: Option<Owner>) -> Result<(), Loss> {
+        let Message::ErrorResponse(body) = self.wire.take()? else { return Err(Violation::Malformed.into()) };
+        let error = DbError::parse(body.fields(), self.request.has_parameters)?;
+        match owner.filter(|_| !error.is_fatal()) {
+            None => return Err(Loss::Dismissed(error)),
+            Some(Owner::Reset) => return Err(Loss::ResetFailed(error)),
+            Some(Owner::Upkeep) => return Err(Loss::RollbackFailed(error)),
+            // Unless the transaction has been dropped meanwhile.
+            Some(Owner::Begin) if matches!(self.begin, Begin::Sent) => self.begin = Begin::Refused(error.clone()),
+            Some(Owner::Begin | Owner::Caller) => {}
+        }
+        self.session.note_error(error.code());
+        let timed_out = if error.code() == QUERY_CANCELED { self.timer.explain(&error) } else { None };
+        // A wrong method's error says that the statement ran, which is no longer true.
+        self.request.failure.take_if(|failure| failure.kind() == ErrorKind::WrongMethod);
+        self.request.failure.get_or_insert(Error::new(timed_out.unwrap_or(Problem::Server(error))));
+        Ok(())
+    }
+}
+
+/// The number that ends a tag such as `INSERT 0 3`.
+fn rows_affected(command: &[u8]) -> u64 {
+    let last_word = command.rsplit(|byte| *byte == b' ').next().unwrap_or_default();
+    str::from_utf8(last_word).ok().and_then(|word| word.parse().ok()).unwrap_or(0)
+}
+
+pub(crate) fn log_notice(notice: &DbError) {
+    const TARGET: &str = "pgweir::notice";
+    let (code, message) = (notice.code(), notice.discreet_message());
+    match notice.severity() {
+        "WARNING" => tracing::warn!(target: TARGET, code, "{message}"),
+        "NOTICE" | "INFO" => tracing::info!(target: TARGET, code, "{message}"),
+        _ => tracing::debug!(target: TARGET, code, "{message}"),
+    }
+}

@@ -1,0 +1,139 @@
+//! An error or a notice from the server, with all its fields.
+//!
+//! The server quotes values in some of them. `Display` and `Debug` leave those out, so that logging
+//! an error does not log a parameter or a literal. The accessors give everything.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::message::backend::ErrorFields;
+
+use super::loss::Violation;
+use super::redact;
+use super::sqlstate::SYNTAX_ERROR;
+
+/// What the server said about a failure.
+#[derive(Clone, PartialEq, Eq)]
+pub struct DbError {
+    fields: Vec<(u8, String)>,
+    /// The statement had parameters, so the message may quote one.
+    may_quote_parameter: bool,
+}
+
+macro_rules! optional_fields {
+    ($($(#[$doc:meta])* $name:ident = $code:literal,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self) -> Option<&str> {
+            self.field($code)
+        }
+    )*};
+}
+
+impl DbError {
+    /// Errors from early in a login need not be in UTF-8.
+    pub(crate) fn parse(fields: ErrorFields<'_>, may_quote_parameter: bool) -> Result<Self, Violation> {
+        let fields = fields.map(|field| Ok((field.type_(), String::from_utf8_lossy(field.value_bytes()).into_owned())));
+        Ok(Self { fields: fields.collect()?, may_quote_parameter })
+    }
+
+    fn field(&self, code: u8) -> Option<&str> {
+        self.fields.iter().find(|(found, _)| *found == code).map(|(_, value)| value.as_str())
+    }
+
+    /// `ERROR`, `FATAL`, `WARNING` and so on, in English whatever the server's language.
+    pub fn severity(&self) -> &str {
+        self.field(b'V').or(self.field(b'S')).unwrap_or("ERROR")
+    }
+
+    /// The SQLSTATE, such as `23505` for a unique violation.
+    pub fn code(&self) -> &str {
+        self.field(b'C').unwrap_or_default()
+    }
+
+    /// The main message. It may quote a parameter.
+    pub fn message(&self) -> &str {
+        self.field(b'M').unwrap_or_default()
+    }
+
+    optional_fields! {
+        /// More about the problem. It often quotes the row, and so the parameters.
+        detail = b'D',
+        /// What to do about it.
+        hint = b'H',
+        /// The statement that the server was running for itself, as in a function.
+        internal_query = b'q',
+        /// The call stack within the server. It may quote parameters.
+        where_ = b'W',
+        /// The schema concerned.
+        schema = b's',
+        /// The table concerned.
+        table = b't',
+        /// The column concerned.
+        column = b'c',
+        /// The data type concerned.
+        datatype = b'd',
+        /// The constraint concerned.
+        constraint = b'n',
+        /// The file of the server's source that raised it.
+        file = b'F',
+        /// The function of the server's source that raised it.
+        routine = b'R',
+    }
+
+    /// Where in the statement the problem is, in characters from 1.
+    pub fn position(&self) -> Option<u32> {
+        self.field(b'P')?.parse().ok()
+    }
+
+    /// The same within [`internal_query`](Self::internal_query).
+    pub fn internal_position(&self) -> Option<u32> {
+        self.field(b'p')?.parse().ok()
+    }
+
+    /// The line in [`file`](Self::file).
+    pub fn line(&self) -> Option<u32> {
+        self.field(b'L')?.parse().ok()
+    }
+
+    /// Whether the server closes the connection after this.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self.severity(), "FATAL" | "PANIC")
+    }
+
+    pub(crate) fn is_in_class(&self, classes: &[&str]) -> bool {
+        classes.iter().any(|class| self.code().starts_with(class))
+    }
+
+    /// The message without anything that could be a parameter or a literal.
+    pub(crate) fn discreet_message(&self) -> Cow<'_, str> {
+        let message = self.message();
+        let may_quote_value = if self.is_in_class(&["22"]) {
+            // These are all about a value that was out of range or could not be read.
+            true
+        } else if self.code() == SYNTAX_ERROR && self.position().is_some() {
+            // It quotes the token at which the server stopped.
+            redact::literals(&message.replace('"', " ")) != message.replace('"', " ")
+        } else {
+            // Errors about constraints, transactions, locks and rights quote the name of an object.
+            let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501"]) || self.position().is_some();
+            (self.may_quote_parameter && !quotes_name) || self.code() == SYNTAX_ERROR
+        };
+        if may_quote_value { redact::quoted(message) } else { message.into() }
+    }
+}
+
+impl fmt::Display for DbError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {} (SQLSTATE {})", self.severity(), self.discreet_message(), self.code())?;
+        self.hint().map_or(Ok(()), |hint| write!(formatter, "; hint: {hint}"))
+    }
+}
+
+impl fmt::Debug for DbError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "DbError({self})")
+    }
+}
+
+impl std::error::Error for DbError {}

@@ -1,0 +1,73 @@
+//! Takes values out of text that is about to be shown.
+
+use std::borrow::Cow;
+
+/// SQL with `?` in place of each string and number, and without its comments.
+///
+/// The text may have been cut off anywhere. Whatever is left open hides all that follows.
+pub(crate) fn literals(mut sql: &str) -> String {
+    let is_in_word = |character: char| character.is_alphanumeric() || character == '_' || character == '$';
+    let mut shown = String::with_capacity(sql.len());
+    while let Some(first) = sql.chars().next() {
+        let word = sql.find(|character| !is_in_word(character)).unwrap_or(sql.len());
+        let up_to = |end: &str, from: usize| sql[from..].find(end).map_or(sql.len(), |at| from + at + end.len());
+        let (length, replacement) = match first {
+            '\'' => (string_length(sql), Some("?")),
+            '"' => (up_to("\"", 1), None),
+            '0'..='9' => (sql.find(|next| !is_in_word(next) && next != '.').unwrap_or(sql.len()), Some("?")),
+            '$' if !sql[1..].starts_with(|next: char| next.is_ascii_digit()) => {
+                let tag = up_to("$", 1);
+                (up_to(&sql[..tag], tag), Some("?"))
+            }
+            '-' if sql.starts_with("--") => (up_to("\n", 0), Some(" ")),
+            // Comments nest, so the first `*/` may not be the end of one that holds another.
+            '/' if sql.starts_with("/*") => match up_to("*/", 2) {
+                end if sql[2..end].contains("/*") => (sql.len(), Some(" ")),
+                end => (end, Some(" ")),
+            },
+            _ => (word.max(first.len_utf8()), None),
+        };
+        shown.push_str(replacement.unwrap_or(&sql[..length]));
+        sql = &sql[length..];
+    }
+    shown
+}
+
+fn string_length(sql: &str) -> usize {
+    let mut end = 0;
+    while sql[end..].starts_with('\'') {
+        match sql[end + 1..].find('\'') {
+            // Whether a backslash escapes the quote depends on the session's settings.
+            Some(at) if !sql[..end + 1 + at].ends_with('\\') => end += at + 2,
+            _ => return sql.len(),
+        }
+    }
+    end
+}
+
+/// A message from the server without all that lies between its first quote and its last, in any of its languages.
+pub(super) fn quoted(message: &str) -> Cow<'_, str> {
+    let is_quote = |character| matches!(character, '"' | '«' | '»' | '„' | '“' | '”');
+    match (message.split_once(is_quote), message.rsplit_once(is_quote)) {
+        (Some((before, _)), Some((_, after))) => format!("{before}(value withheld){after}").into(),
+        _ => message.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_literal_or_comment_is_left_and_all_else_is() {
+        for (sql, shown) in [
+            ("select $1::int4, t2.a$b from \"it's 1\"", "select $1::int4, t2.a$b from \"it's 1\""),
+            ("set local app.key = 's''3' -- c\n; select 4111.5e3, 0x1F", "set local app.key = ?  ; select ?, ?"),
+            ("do $x$ s $$ ' $x$; select $$s$$, é", "do ?; select ?, é"),
+            (r"select E's\' s', 's'", "select E?"),
+            ("select /* s */ 1 /* s /* s */ s */ 's'", "select   ?  "),
+            ("alter role r password 'cut of", "alter role r password ?"),
+            ("select $tag", "select ?"),
+        ] {
+            assert_eq!(super::literals(sql), shown);
+        }
+    }
+}

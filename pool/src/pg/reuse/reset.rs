@@ -1,0 +1,104 @@
+//! The statements that return a session to what it was when it was opened.
+//!
+//! They travel in front of the next borrower's first statement, in the same write and with no Sync in
+//! between. If one of them fails, the server skips everything up to the Sync. So the borrower's
+//! statement never runs under the last borrower's role.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::pg::driver::Driver;
+use crate::pg::statements::text;
+use crate::pg::wire::replies::Owner;
+use crate::pg::wire::send::NO_ARGUMENTS;
+
+/// `DISCARD ALL`, without the parts that would drop our prepared statements and the server's plans.
+///
+/// It has a transaction of its own, or a failure of the statement behind it would roll the reset
+/// back. It names an isolation level because a standby refuses `serializable`, which may be the default.
+const RESET: [&str; 9] = [
+    "BEGIN ISOLATION LEVEL READ COMMITTED",
+    "CLOSE ALL",
+    "SET SESSION AUTHORIZATION DEFAULT",
+    "RESET ALL",
+    "UNLISTEN *",
+    UNLOCK,
+    "DISCARD TEMP",
+    DISCARD_SEQUENCES,
+    "COMMIT",
+];
+/// Before the minor releases of late 2024, `SET SESSION AUTHORIZATION` also cleared a role that the
+/// session had started with. Setting `role` to NULL is `RESET ROLE`, which puts it back.
+const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all(), pg_catalog.set_config('role', NULL, false)";
+const DISCARD_SEQUENCES: &str = "DISCARD SEQUENCES";
+
+pub(super) struct Reset {
+    /// [`UNLOCK`], followed by the calls that put back what a pooler or a login trigger had set.
+    unlock_and_restore: String,
+    /// The statements' names on the server, if it may keep them.
+    names: Option<[Box<str>; RESET.len()]>,
+    prepared: [bool; RESET.len()],
+    /// The session's count of those, when the statements were prepared.
+    deallocations: u64,
+}
+
+impl Reset {
+    pub fn new(restore: &str, can_name: bool) -> Self {
+        let prefix = fastrand::u64(..);
+        let names = can_name.then(|| std::array::from_fn(|index| format!("w{prefix:x}_reset{index}").into()));
+        Self { unlock_and_restore: format!("{UNLOCK}{restore}"), names, prepared: Default::default(), deallocations: 0 }
+    }
+
+    pub fn queue(&mut self, driver: &mut Driver, sequences: &Sequences) {
+        if std::mem::replace(&mut self.deallocations, driver.session().deallocations()) != self.deallocations {
+            self.prepared = Default::default();
+        }
+        let wire = driver.wire();
+        for (index, sql) in RESET.into_iter().enumerate() {
+            let sql = match sql {
+                DISCARD_SEQUENCES if !sequences.should_discard() => continue,
+                UNLOCK => &self.unlock_and_restore,
+                other => other,
+            };
+            let Some(names) = &self.names else {
+                wire.run_unnamed(sql, NO_ARGUMENTS, Owner::Reset);
+                continue;
+            };
+            // Each Parse goes with its Bind. PgBouncer 1.24 loses its place in the replies if one Parse makes it
+            // evict a statement and the very next is for a statement that it already has.
+            if !std::mem::replace(&mut self.prepared[index], true) {
+                wire.parse(&names[index], sql, [], Owner::Reset);
+            }
+            wire.bind(&names[index], NO_ARGUMENTS, Owner::Reset);
+            wire.execute(Owner::Reset);
+        }
+    }
+}
+
+/// Decides, for the whole pool, whether resets forget the state of sequences.
+///
+/// `DISCARD SEQUENCES` keeps `currval` and `lastval` from giving the last borrower's number. But it
+/// also throws away the values that a sequence with `CACHE 1000` has set aside for the session, and
+/// each borrow would then use up a thousand. So it is left out where there is such a sequence, for as
+/// long as no SQL has called either function.
+#[derive(Default)]
+pub(crate) struct Sequences {
+    some_are_cached: AtomicBool,
+    last_value_is_read: AtomicBool,
+}
+
+impl Sequences {
+    pub fn set_some_are_cached(&self, cached: bool) {
+        self.some_are_cached.store(cached, Relaxed);
+    }
+
+    pub(super) fn note_statement(&self, sql: &str) {
+        if !self.should_discard() && (text::mentions(sql, "currval") || text::mentions(sql, "lastval")) {
+            self.last_value_is_read.store(true, Relaxed);
+        }
+    }
+
+    fn should_discard(&self) -> bool {
+        !self.some_are_cached.load(Relaxed) || self.last_value_is_read.load(Relaxed)
+    }
+}

@@ -1,0 +1,155 @@
+//! What a connection asks about its server: before anyone uses it, and when it is in doubt.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use postgres_types::Type;
+
+use crate::pg::driver::{Driver, Peer, Reply};
+use crate::pg::error::{Error, ErrorKind};
+use crate::pg::statements::{Column, Rows};
+
+/// A standby refuses every query if the default is `serializable`.
+const ANY_SERVER: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
+const BACKEND: &str = "SELECT pg_catalog.pg_backend_pid()";
+
+const LIMITS: &str = "\
+    SELECT (extract(epoch FROM pg_catalog.current_setting('idle_session_timeout', true)::interval) * 1000)::int8, \
+      least(pg_catalog.current_setting('max_connections')::int4 - CASE WHEN r.rolsuper THEN 0 \
+              ELSE pg_catalog.current_setting('superuser_reserved_connections')::int4 + CASE WHEN EXISTS ( \
+                  SELECT FROM pg_catalog.pg_roles g WHERE g.rolname = 'pg_use_reserved_connections' \
+                    AND NOT pg_catalog.pg_has_role(r.oid, g.oid, 'USAGE')) \
+                THEN pg_catalog.current_setting('reserved_connections', true)::int4 ELSE 0 END END, \
+            CASE WHEN NOT r.rolsuper AND r.rolconnlimit >= 0 THEN r.rolconnlimit END, \
+            CASE WHEN NOT r.rolsuper AND d.datconnlimit >= 0 THEN d.datconnlimit END) \
+    FROM pg_catalog.pg_roles r, pg_catalog.pg_database d \
+    WHERE r.rolname = session_user AND d.datname = pg_catalog.current_database()";
+
+/// `RESET ALL` returns to the start-up values. What a pooler or a login trigger has set since, it
+/// loses. This gives the calls that put those back, and then the ones for the user and the role.
+const SESSION_SETTINGS: &str = "\
+    SELECT (SELECT pg_catalog.string_agg(pg_catalog.format(', pg_catalog.set_config(%L, %L, false)', name, setting), '') \
+        FROM pg_catalog.pg_settings WHERE source = 'session' \
+          AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable')), \
+      pg_catalog.format(', pg_catalog.set_config(%L, %L, false), pg_catalog.set_config(%L, %L, false)', \
+        'session_authorization', session_user, 'role', pg_catalog.current_setting('role'))";
+
+const CACHED_SEQUENCES: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqcache > 1)";
+
+/// `reset_val` is untouched by any `SET`, so a borrower's own choice is never taken for a failover. A
+/// value from `ALTER ROLE` or `ALTER DATABASE` lasts as long as the session, so it counts only while
+/// a new session would get it too.
+const MODE: &str = "\
+    SELECT pg_catalog.pg_is_in_recovery(), setting = 'on', \
+      reset_val = 'on' AND (source NOT IN ('global', 'database', 'user', 'database user') OR EXISTS ( \
+        SELECT FROM pg_catalog.pg_db_role_setting s, pg_catalog.unnest(s.setconfig) c \
+        WHERE c ~* '^default_transaction_read_only=(on|t|y|1)' \
+          AND s.setrole IN (0, (SELECT oid FROM pg_catalog.pg_roles WHERE rolname = session_user)) \
+          AND s.setdatabase IN (0, (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())))) \
+    FROM pg_catalog.pg_settings WHERE name = 'default_transaction_read_only'";
+
+/// What the connections to one host have in common.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Survey {
+    pub peer: Peer,
+    pub round_trip: Duration,
+    pub idle_session_timeout: Option<Duration>,
+    /// The most connections that the server, the database and the role allow.
+    pub connection_limit: Option<usize>,
+    /// Calls of `set_config`, each after a comma, that a reset must end with.
+    pub restore: String,
+    pub has_cached_sequences: bool,
+}
+
+/// What a server can be used for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ServerMode {
+    pub standby: bool,
+    /// Whether this session refuses writes, for any reason.
+    pub read_only: bool,
+    /// Whether a new session would start with `default_transaction_read_only`.
+    starts_read_only: bool,
+}
+
+impl Survey {
+    /// Finds out whether there is a pooler in between, which is all that a connection without a pool needs.
+    pub async fn of_peer(driver: &mut Driver) -> Result<Self, Error> {
+        let started = Instant::now();
+        let [pid] = ask(driver, BACKEND).await?;
+        // A pooler cannot hand on one backend's cancel key, so it makes up a process id.
+        let is_direct = pid == Some(driver.monitor().backend_pid().to_string());
+        let peer = if is_direct { Peer::Backend } else { Peer::Pooler };
+        Ok(Self { peer, round_trip: started.elapsed(), ..Self::default() })
+    }
+
+    pub async fn for_pool(driver: &mut Driver) -> Result<Self, Error> {
+        let survey = Self::of_peer(driver).await?;
+        let [idle_millis, limit] = ask(driver, LIMITS).await?.map(|text| text?.parse::<u64>().ok());
+        let [settings, identity] = ask(driver, SESSION_SETTINGS).await?.map(Option::unwrap_or_default);
+        Ok(Self {
+            idle_session_timeout: idle_millis.filter(|millis| *millis > 0).map(Duration::from_millis),
+            connection_limit: limit.map(|limit| limit as usize),
+            restore: if survey.peer == Peer::Pooler { settings + &identity } else { settings },
+            has_cached_sequences: has_cached_sequences(driver).await?,
+            ..survey
+        })
+    }
+}
+
+pub(crate) async fn has_cached_sequences(driver: &mut Driver) -> Result<bool, Error> {
+    let [answer] = ask(driver, CACHED_SEQUENCES).await?;
+    Ok(answer.is_some_and(|answer| answer == "t"))
+}
+
+impl ServerMode {
+    /// For a session that has run nothing yet. From version 14 the server says it unasked, but a
+    /// pooler repeats what its first backend said, which may be long out of date.
+    pub async fn at_start(driver: &mut Driver) -> Result<Self, Error> {
+        let is_on = |name| driver.session().parameter(name).map(|value| value == "on");
+        match (driver.peer(), is_on("in_hot_standby"), is_on("default_transaction_read_only")) {
+            (Peer::Backend, Some(standby), Some(starts_read_only)) => {
+                Ok(Self { standby, read_only: standby || starts_read_only, starts_read_only })
+            }
+            _ => Self::ask(driver).await,
+        }
+    }
+
+    pub async fn ask(driver: &mut Driver) -> Result<Self, Error> {
+        let [standby, read_only, starts_read_only] = ask(driver, MODE).await?.map(|text| text.as_deref() == Some("t"));
+        Ok(Self { standby, read_only: standby || read_only, starts_read_only })
+    }
+
+    /// Whether the change from `self` to `now` is the server's, and not one session's.
+    pub fn is_failover_to(self, now: Self) -> bool {
+        (self.standby, self.starts_read_only) != (now.standby, now.starts_read_only)
+    }
+}
+
+/// The values of a query's one row, as text. Some servers speak the protocol and lack the catalog, or
+/// deny it to us, and then there are none.
+async fn ask<const WIDTH: usize>(driver: &mut Driver, sql: &str) -> Result<[Option<String>; WIDTH], Error> {
+    let columns: Arc<[Column]> = [const { Type::TEXT }; WIDTH].map(Column::unnamed).into();
+    let mut values = [const { None }; WIDTH];
+    if driver.session().is_console() {
+        return Ok(values);
+    }
+    driver.settle().await?;
+    driver.queue_script(&format!("{ANY_SERVER}; {sql}"));
+    loop {
+        match driver.next_reply().await {
+            Ok(Some(Reply::Rows(messages, count))) => {
+                for row in Rows::read(driver, &columns, messages, count)? {
+                    values = std::array::from_fn(|index| row.try_get(index).ok());
+                }
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => return Ok(values),
+            Err(error) if error.kind() == ErrorKind::Server => {
+                tracing::debug!(target: "pgweir", %error, "the server would not describe itself");
+                return Ok(values);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}

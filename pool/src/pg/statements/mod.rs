@@ -1,0 +1,347 @@
+//! Turns SQL and parameters into messages, and the server's descriptions into columns.
+//!
+//! PostgreSQL resolves names, checks schema rights, folds constants and infers types when it parses
+//! a statement, and nothing on our side can tell when that has gone stale. So SQL that is given as
+//! text is parsed on every call, and its rows are read with the columns that the server describes for
+//! that very call. Only a [`Statement`] stays prepared, because its user has asked for that.
+
+pub(crate) mod arguments;
+mod hints;
+mod lru;
+mod prepared;
+mod row;
+mod statement;
+pub(crate) mod text;
+mod types;
+
+use std::sync::Arc;
+
+pub use arguments::Params;
+use fallible_iterator::FallibleIterator;
+pub use hints::PreparedStatements;
+use hints::Target;
+pub(crate) use hints::{Call, Hints};
+use postgres_protocol::message::backend::{Message, RowDescriptionBody};
+use postgres_types::{Oid, Type};
+use prepared::{Entry, Prepared, Progress};
+pub(crate) use row::Rows;
+pub use row::{Row, RowIndex};
+pub use statement::{Column, Sql, Statement, ToStatement};
+use statement::{Described, holds_composite};
+use types::{Types, is_placeholder};
+
+use super::driver::{Driver, Peer, Reply};
+use super::error::{Error, Violation, check_text};
+use super::wire::replies::Owner;
+use super::wire::send::UNNAMED;
+
+/// Wider results are rare, and an idle connection should not hold on to their columns.
+const MOST_COLUMNS_KEPT: usize = 32;
+
+/// What one connection knows about statements.
+pub(crate) struct Statements {
+    hints: Arc<Hints>,
+    prepared: Prepared,
+    types: Types,
+    /// The columns of the last result. The next often has the same, and can then share them.
+    last_columns: Arc<[Column]>,
+    /// Whether the server's unnamed statement is still that of the last call given as text.
+    unnamed_is_text: bool,
+    /// The session's counts of those, when they were last acted on.
+    deallocations: u64,
+    type_changes: u64,
+}
+
+/// When the caller will need the types of a result's columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// After the last row. By then the connection is free to look up a type that it does not know.
+    AtTheEnd,
+    /// After other statements too, which could change a type.
+    InPipeline,
+    /// While the rows are still arriving.
+    Streaming,
+}
+
+/// Where a queued statement's columns will come from.
+#[derive(Debug)]
+pub(crate) enum Shape {
+    Known(Arc<[Column]>),
+    /// From the server's next description. That also shows that the statement of this name is prepared.
+    Described(Option<(Statement, Arc<str>)>),
+}
+
+impl Statements {
+    pub fn new(hints: Arc<Hints>, capacity: usize) -> Self {
+        let (types, last_columns) = Default::default();
+        Self {
+            hints,
+            prepared: Prepared::new(capacity),
+            types,
+            last_columns,
+            unnamed_is_text: false,
+            deallocations: 0,
+            type_changes: 0,
+        }
+    }
+
+    /// Drops what has gone out of date since the last request.
+    pub fn begin_request(&mut self, driver: &Driver) {
+        self.prepared.begin_request();
+        self.refresh(driver);
+    }
+
+    fn refresh(&mut self, driver: &Driver) {
+        let session = driver.session();
+        if std::mem::replace(&mut self.deallocations, session.deallocations()) != self.deallocations {
+            self.prepared.clear();
+        }
+        if std::mem::replace(&mut self.type_changes, session.type_changes()) != self.type_changes {
+            self.types.clear();
+        }
+        self.types.refresh();
+    }
+
+    /// Whether the server may keep statements for us.
+    pub fn can_name(&self, driver: &Driver) -> bool {
+        match self.hints.choice {
+            PreparedStatements::Auto => driver.peer() == Peer::Backend,
+            choice => choice == PreparedStatements::Named,
+        }
+    }
+
+    pub fn stays_prepared(&self, sql: Sql<'_>) -> bool {
+        matches!(sql, Sql::Prepared(_)) || self.hints.choice == PreparedStatements::Named
+    }
+
+    /// The statement that this connection has prepared for this SQL, if it has one.
+    pub fn cached(&mut self, sql: Sql<'_>) -> Option<Statement> {
+        let (statement, _) = self.prepared.get(sql.text())?;
+        (*statement.0.declared == *sql.declared()).then(|| statement.clone())
+    }
+
+    /// Encodes a call from memory. `None` means that the server must [`describe`](Self::describe) it first.
+    pub fn recall(&mut self, sql: Sql<'_>, params: Params<'_>, reading: Reading) -> Option<Call> {
+        // The connection's own copy may have been prepared again since the caller's was made.
+        let own = if self.stays_prepared(sql) { self.cached(sql) } else { None };
+        let columns_will_be_known = match reading {
+            Reading::AtTheEnd => true,
+            Reading::InPipeline => match own.clone().or_else(|| self.hints.get(sql.text())) {
+                Some(seen) => !seen.columns().iter().map(Column::type_).any(holds_composite),
+                None => matches!(sql, Sql::Prepared(_)) || !text::is_query(sql.text()),
+            },
+            Reading::Streaming => {
+                let entry = own.as_ref().and_then(|own| self.prepared.get(own));
+                entry.is_some_and(|(_, entry)| matches!(entry.progress, Progress::Fixed(_)))
+            }
+        };
+        columns_will_be_known.then(|| self.hints.call(own.as_ref().map_or(sql, Sql::Prepared), params))?
+    }
+
+    /// Asks the server for a statement's types, and encodes a call with them. No reply may be owed,
+    /// apart from those to a preamble.
+    pub async fn describe_call(
+        &mut self,
+        driver: &mut Driver,
+        sql: Sql<'_>,
+        params: Params<'_>,
+    ) -> Result<Call, Error> {
+        let keep = self.stays_prepared(sql);
+        let mut statement = self.describe(driver, sql.text(), sql.declared(), keep).await?;
+        // An enum may have gained a label since it was looked up.
+        if !statement.params().iter().all(is_built_in) && Call::prepared(&statement, params).is_err() {
+            self.types.clear();
+            statement = self.describe(driver, sql.text(), sql.declared(), keep).await?;
+        }
+        let call = Call::prepared(&statement, params)?;
+        Ok(if keep { call } else { call.into_text() })
+    }
+
+    /// Takes one round trip, and more for types that are not known. With `keep`, the statement stays prepared.
+    pub async fn describe(
+        &mut self,
+        driver: &mut Driver,
+        sql: &str,
+        declared: &[Type],
+        keep: bool,
+    ) -> Result<Statement, Error> {
+        check_text(sql)?;
+        self.refresh(driver);
+        self.prepared.queue_closes(driver.wire());
+        let name = if keep && self.can_name(driver) { self.prepared.new_name(sql.len()) } else { None };
+        // If this future is dropped, nothing else will know the name.
+        self.prepared.close_later(name.clone());
+        driver.wire().parse(name.as_deref().unwrap_or(UNNAMED), sql, declared.iter().map(Type::oid), Owner::Caller);
+        driver.wire().describe_statement(name.as_deref().unwrap_or(UNNAMED));
+        driver.ask_for_replies();
+
+        let (mut parameters, mut description) = (Vec::new(), None);
+        while let Some(reply) = driver.next_reply().await? {
+            match reply {
+                Reply::Other(Message::ParameterDescription(body)) => {
+                    parameters = body.parameters().collect().map_err(|_| driver.lose(Violation::Malformed.into()))?;
+                }
+                Reply::Other(Message::RowDescription(body)) => description = Some(body),
+                _ => {}
+            }
+        }
+        let columns = self.columns(driver, description.as_ref())?;
+        self.types.learn(driver, parameters.iter().copied().chain(oids(&columns)).collect()).await?;
+        let statement = Statement(Arc::new(Described {
+            sql: sql.into(),
+            declared: declared.into(),
+            parameters: parameters.into_iter().map(|oid| self.types.get(oid)).collect(),
+            columns: self.with_known_types(&columns),
+        }));
+        if declared.is_empty() {
+            self.hints.remember(&statement);
+        }
+        if keep {
+            self.prepared.claim(name.as_ref());
+            let progress = progress_once_parsed(driver, &statement, &columns, name.is_some());
+            self.prepared.insert(&statement, Entry { name, progress });
+        }
+        Ok(statement)
+    }
+
+    /// Queues a call, with no Sync. `is_parsed` says that it is like the last call given as text, in this request.
+    pub fn queue(&mut self, driver: &mut Driver, sql: &str, call: &Call, is_parsed: bool) -> Shape {
+        // Inside a transaction only `COMMIT` and its kin commit, and they take no parameters.
+        let could_commit = !driver.in_transaction() || !(call.has_parameters() || text::is_ordinary(sql));
+        self.prepared.queue_closes(driver.wire());
+        let entry = match &call.target {
+            Target::Text(_) if is_parsed && self.unnamed_is_text => None,
+            Target::Text(types) => {
+                driver.wire().parse(UNNAMED, sql, types.iter().copied(), Owner::Caller);
+                self.unnamed_is_text = true;
+                None
+            }
+            Target::Prepared(statement) => {
+                self.queue_parse_if_needed(driver, statement).map(|found| (statement, found))
+            }
+        };
+        let name = entry.as_ref().map_or(UNNAMED, |(_, (name, _))| name);
+        driver.wire().bind(name, &call.arguments, Owner::Caller);
+        let shape = match entry {
+            Some((_, (_, Progress::Fixed(columns)))) => Shape::Known(columns),
+            Some((statement, (name, Progress::Sent { .. }))) => Shape::Described(Some((statement.clone(), name))),
+            _ => Shape::Described(None),
+        };
+        if matches!(shape, Shape::Described(_)) {
+            driver.wire().describe_portal(UNNAMED);
+        }
+        driver.wire().execute(Owner::Caller);
+        driver.statement_queued(could_commit, call.has_parameters());
+        shape
+    }
+
+    /// Returns the statement's name on this connection, or `None` if it has been parsed as the unnamed one.
+    fn queue_parse_if_needed(&mut self, driver: &mut Driver, statement: &Statement) -> Option<(Arc<str>, Progress)> {
+        let types = || statement.params().iter().map(Type::oid);
+        if let Some((own, Entry { name: Some(name), progress })) = self.prepared.get(statement)
+            && own.params().iter().map(Type::oid).eq(types())
+        {
+            return Some((name.clone(), progress.clone()));
+        }
+        let name = if self.can_name(driver) { self.prepared.new_name(statement.weight()) } else { None };
+        driver.wire().parse(name.as_deref().unwrap_or(UNNAMED), statement, types(), Owner::Caller);
+        self.unnamed_is_text &= name.is_some();
+        let (name, progress) = (name?, self.prepared.sent());
+        self.prepared.insert(statement, Entry { name: Some(name.clone()), progress: progress.clone() });
+        Some((name, progress))
+    }
+
+    /// Takes in the description that a [`Shape::Described`] was waiting for.
+    pub fn described(
+        &mut self,
+        driver: &mut Driver,
+        parsed: Option<&(Statement, Arc<str>)>,
+        description: Option<&RowDescriptionBody>,
+    ) -> Result<Arc<[Column]>, Error> {
+        let columns = self.columns(driver, description)?;
+        if let Some((statement, name)) = parsed
+            && let Some((_, entry)) = self.prepared.get(statement)
+            && entry.name.as_ref() == Some(name)
+        {
+            entry.progress = progress_once_parsed(driver, statement, &columns, true);
+        }
+        Ok(columns)
+    }
+
+    /// A type that has not been looked up gets a placeholder.
+    fn columns(
+        &mut self,
+        driver: &mut Driver,
+        description: Option<&RowDescriptionBody>,
+    ) -> Result<Arc<[Column]>, Error> {
+        let Some(description) = description else { return Ok(Arc::default()) };
+        let mut last = self.last_columns.iter();
+        let is_same = description.fields().all(|field| {
+            let origin = (field.name(), field.type_oid(), field.table_oid(), field.column_id());
+            Ok(last.next().is_some_and(|old| origin == (old.name(), old.type_().oid(), old.table_oid, old.column_id)))
+        });
+        if is_same.unwrap_or(false) && last.next().is_none() {
+            return Ok(self.last_columns.clone());
+        }
+        let columns = description.fields().map(|field| {
+            let (sql_type, table_oid, column_id) =
+                (self.types.get(field.type_oid()), field.table_oid(), field.column_id());
+            Ok(Column { name: field.name().into(), sql_type, table_oid, column_id })
+        });
+        let columns: Vec<_> = columns.collect().map_err(|_| driver.lose(Violation::Malformed.into()))?;
+        let columns = Arc::<[_]>::from(columns);
+        if columns.len() <= MOST_COLUMNS_KEPT && columns.iter().map(Column::type_).all(is_built_in) {
+            self.last_columns = columns.clone();
+        }
+        Ok(columns)
+    }
+
+    fn with_known_types(&self, columns: &[Column]) -> Arc<[Column]> {
+        columns
+            .iter()
+            .map(|column| Column { sql_type: self.types.get(column.type_().oid()), ..column.clone() })
+            .collect()
+    }
+
+    /// Looks up the types that were unknown when a result's rows arrived. Its request must be over.
+    ///
+    /// The statement has run and may be committed, so a failure here must not be reported as its
+    /// failure. The rows keep their placeholders, and it is reading those columns that fails.
+    pub async fn resolve_types(&mut self, driver: &mut Driver, rows: &mut [Row]) {
+        let Some(columns) = rows.first().map(Row::columns) else { return };
+        match self.types.learn(driver, oids(columns).collect()).await {
+            Ok(()) => Row::retype(rows, &self.with_known_types(rows[0].columns())),
+            Err(error) => tracing::warn!(target: "pgweir", %error, "could not look up the type of a column"),
+        }
+    }
+
+    /// The server has refused this SQL in a way that something out of date could explain.
+    pub fn forget(&mut self, sql: &str) {
+        self.hints.forget(sql);
+        self.prepared.remove(sql);
+        self.types.clear();
+    }
+}
+
+/// Whether a result has a column whose type has yet to be looked up.
+pub(crate) fn has_unknown_types(rows: &[Row]) -> bool {
+    rows.first().is_some_and(|row| row.columns().iter().map(Column::type_).any(is_placeholder))
+}
+
+/// A pooler may prepare the statement again on another backend, where it can have other columns.
+fn progress_once_parsed(driver: &Driver, sql: &str, columns: &Arc<[Column]>, is_named: bool) -> Progress {
+    let server_checks = is_named && driver.peer() == Peer::Backend && text::is_ordinary(sql);
+    if server_checks && columns.iter().map(Column::type_).all(is_built_in) {
+        Progress::Fixed(columns.clone())
+    } else {
+        Progress::Parsed
+    }
+}
+
+fn is_built_in(sql_type: &Type) -> bool {
+    Type::from_oid(sql_type.oid()).is_some()
+}
+
+fn oids(columns: &[Column]) -> impl Iterator<Item = Oid> {
+    columns.iter().map(|column| column.type_().oid())
+}

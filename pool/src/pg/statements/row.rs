@@ -1,0 +1,203 @@
+//! The rows of a result. They share the buffer that they were read into, and decode on demand.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use postgres_types::{FromSql, WrongType};
+
+use super::statement::Column;
+use crate::pg::driver::Driver;
+use crate::pg::error::{Conversion, Error, Misuse, Violation};
+use crate::pg::wire::frame::HEADER_LENGTH;
+
+/// One row of a result.
+#[derive(Clone)]
+pub struct Row {
+    block: Arc<Block>,
+    number: usize,
+}
+
+/// The rows that one read brought. Sharing all but a number makes a row cheap to make and to drop.
+#[derive(Clone, Debug)]
+struct Block {
+    columns: Arc<[Column]>,
+    /// Each row has a count, then each value after its length, which is -1 for NULL.
+    messages: Bytes,
+    /// Where each value's length is, row after row.
+    starts: Vec<u32>,
+}
+
+/// Gives the rows of a block in order.
+#[derive(Debug)]
+pub(crate) struct Rows {
+    block: Arc<Block>,
+    numbers: Range<usize>,
+}
+
+impl Rows {
+    /// Checks whole DataRow messages against the columns, so that reading a value cannot go out of bounds.
+    pub fn read(driver: &mut Driver, columns: &Arc<[Column]>, messages: Bytes, count: usize) -> Result<Self, Error> {
+        Self::new(columns.clone(), messages, count).map_err(|violation| driver.lose(violation.into()))
+    }
+
+    fn new(columns: Arc<[Column]>, messages: Bytes, count: usize) -> Result<Self, Violation> {
+        let (mut starts, mut next) = (Vec::with_capacity((count * columns.len()).min(messages.len() / 4)), 0);
+        for _ in 0..count {
+            let end = next + 1 + length_at(&messages, next + 1).ok_or(Violation::Malformed)? as usize;
+            index_values(&messages, next + HEADER_LENGTH..end, columns.len(), &mut starts)?;
+            next = end;
+        }
+        Ok(Self { block: Arc::new(Block { columns, messages, starts }), numbers: 0..count })
+    }
+}
+
+/// Notes where each value of one row starts, and checks that they fill the row exactly.
+#[inline]
+fn index_values(bytes: &[u8], row: Range<usize>, width: usize, starts: &mut Vec<u32>) -> Result<(), Violation> {
+    let count = (width as u16).to_be_bytes();
+    let mut next = row.start + count.len();
+    for _ in 0..width {
+        starts.push(next as u32);
+        next += 4 + length_at(bytes, next).ok_or(Violation::Malformed)?.max(0) as usize;
+    }
+    if next == row.end && bytes[row].starts_with(&count) { Ok(()) } else { Err(Violation::Malformed) }
+}
+
+impl Iterator for Rows {
+    type Item = Row;
+
+    #[inline]
+    fn next(&mut self) -> Option<Row> {
+        self.numbers.next().map(|number| Row { block: self.block.clone(), number })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.numbers.size_hint()
+    }
+}
+
+/// A column's position from 0, or its name.
+pub trait RowIndex: sealed::Find {}
+
+impl<T: sealed::Find + ?Sized> RowIndex for T {}
+
+mod sealed {
+    pub trait Find: std::fmt::Debug {
+        fn find_in(&self, columns: &[super::Column]) -> Option<usize>;
+    }
+}
+
+impl sealed::Find for usize {
+    #[inline]
+    fn find_in(&self, columns: &[Column]) -> Option<usize> {
+        Some(*self).filter(|index| *index < columns.len())
+    }
+}
+
+/// SQL folds unquoted names to lower case, so a name that differs only in case matches too.
+impl sealed::Find for str {
+    #[inline]
+    fn find_in(&self, columns: &[Column]) -> Option<usize> {
+        let exact = columns.iter().position(|column| column.name() == self);
+        exact.or_else(|| columns.iter().position(|column| column.name().eq_ignore_ascii_case(self)))
+    }
+}
+
+impl<T: sealed::Find + ?Sized> sealed::Find for &T {
+    #[inline]
+    fn find_in(&self, columns: &[Column]) -> Option<usize> {
+        T::find_in(self, columns)
+    }
+}
+
+impl Row {
+    /// A row of a binary `COPY`, which is laid out like the body of a DataRow.
+    pub(crate) fn from_copy(columns: Arc<[Column]>, messages: Bytes) -> Result<Self, Violation> {
+        let mut starts = Vec::with_capacity(columns.len());
+        index_values(&messages, 0..messages.len(), columns.len(), &mut starts)?;
+        Ok(Self { block: Arc::new(Block { columns, messages, starts }), number: 0 })
+    }
+
+    /// Gives the rows of one result the same columns, now that more is known of their types.
+    pub(super) fn retype(rows: &mut [Self], columns: &Arc<[Column]>) {
+        for neighbours in rows.chunk_by_mut(|one, other| Arc::ptr_eq(&one.block, &other.block)) {
+            let block = Arc::new(Block { columns: columns.clone(), ..Block::clone(&neighbours[0].block) });
+            neighbours.iter_mut().for_each(|row| row.block = block.clone());
+        }
+    }
+
+    /// Its columns.
+    #[inline]
+    pub fn columns(&self) -> &[Column] {
+        &self.block.columns
+    }
+
+    /// The number of columns.
+    pub fn len(&self) -> usize {
+        self.columns().len()
+    }
+
+    /// Whether it has no columns.
+    pub fn is_empty(&self) -> bool {
+        self.columns().is_empty()
+    }
+
+    /// The value of a column, by position or by name.
+    ///
+    /// # Panics
+    /// If [`try_get`](Self::try_get) would return an error.
+    #[inline]
+    #[track_caller]
+    pub fn get<'row, I: RowIndex, T: FromSql<'row>>(&'row self, index: I) -> T {
+        match self.try_get(index) {
+            Ok(value) => value,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// The value of a column, by position or by name.
+    ///
+    /// # Errors
+    /// If there is no such column, or its type does not convert to `T`. NULL converts only to an `Option`.
+    #[inline]
+    pub fn try_get<'row, I: RowIndex, T: FromSql<'row>>(&'row self, index: I) -> Result<T, Error> {
+        let Some(position) = index.find_in(self.columns()) else { return Err(self.no_such_column(&index)) };
+        let Column { name, sql_type, .. } = &self.columns()[position];
+        let value = if T::accepts(sql_type) {
+            T::from_sql_nullable(sql_type, self.raw(position))
+        } else {
+            Err(WrongType::new::<T>(sql_type.clone()).into())
+        };
+        let blame = |source| Conversion::Column { name: name.to_string(), sql_type: sql_type.clone(), source };
+        value.map_err(|source| Error::new(blame(source)))
+    }
+
+    #[inline]
+    fn raw(&self, position: usize) -> Option<&[u8]> {
+        let Block { columns, messages, starts } = &*self.block;
+        let start = starts[self.number * columns.len() + position] as usize;
+        let length = usize::try_from(length_at(messages, start)?).ok()?;
+        Some(&messages[start + 4..][..length])
+    }
+
+    #[cold]
+    fn no_such_column(&self, index: &dyn fmt::Debug) -> Error {
+        let available = self.columns().iter().map(|column| column.name().to_owned()).collect();
+        Error::new(Misuse::NoSuchColumn { wanted: format!("{index:?}"), available })
+    }
+}
+
+#[inline]
+fn length_at(body: &[u8], start: usize) -> Option<i32> {
+    body.get(start..)?.first_chunk().copied().map(i32::from_be_bytes)
+}
+
+/// Shows the columns and not the values.
+impl fmt::Debug for Row {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Row ")?;
+        formatter.debug_map().entries(self.columns().iter().map(|column| (column.name(), column.type_()))).finish()
+    }
+}

@@ -1,0 +1,172 @@
+//! Looks up the types that are not built in: enums, domains, composites, ranges and their arrays.
+//!
+//! A definition can change while its number stays the same. An enum gains labels, so it is looked up
+//! again after a second. A composite that was read with its old fields would give wrong values, so
+//! it is looked up for each request.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use pgweir_engine::{Moment, Nanos, now};
+use postgres_types::{Field, Kind, Oid, Type};
+
+use super::arguments;
+use super::row::{Row, Rows};
+use super::statement::{Column, innermost};
+use crate::pg::driver::{Driver, Reply};
+use crate::pg::error::Error;
+use crate::pg::wire::replies::Owner;
+
+/// Each temporary table is a type, so the map could otherwise grow for as long as the session lasts.
+const MOST_REMEMBERED: usize = 4096;
+const ENUMS_KEPT_FOR: Nanos = Nanos::millis(900);
+
+/// `rngmultitypid` is read through JSON because it does not exist before PostgreSQL 14.
+const LOOK_UP: &str = "\
+    SELECT t.oid, t.typname::text, n.nspname::text, t.typtype, \
+      CASE WHEN t.typtype = 'd' THEN t.typbasetype \
+           WHEN t.typtype IN ('r', 'm') THEN (SELECT r.rngsubtype FROM pg_catalog.pg_range r \
+             WHERE r.rngtypid = t.oid OR pg_catalog.to_jsonb(r) ->> 'rngmultitypid' = t.oid::text) \
+           WHEN t.typcategory = 'A' THEN NULLIF(t.typelem, 0) END, \
+      CASE WHEN t.typtype = 'e' \
+        THEN ARRAY(SELECT e.enumlabel::text FROM pg_catalog.pg_enum e \
+          WHERE e.enumtypid = t.oid ORDER BY e.enumsortorder) \
+        ELSE ARRAY(SELECT a.attname::text FROM pg_catalog.pg_attribute a \
+          WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum) END, \
+      ARRAY(SELECT a.atttypid FROM pg_catalog.pg_attribute a \
+        WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum) \
+    FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = t.typnamespace WHERE t.oid = ANY($1::pg_catalog.oid[])";
+
+const LOOK_UP_COLUMNS: [Type; 7] =
+    [Type::OID, Type::TEXT, Type::TEXT, Type::CHAR, Type::OID, Type::TEXT_ARRAY, Type::OID_ARRAY];
+
+/// A type as the catalog has it, with other types by number.
+struct Entry {
+    name: String,
+    schema: String,
+    class: u8,
+    /// The base of a domain, or the element of an array or a range.
+    inner: Option<Oid>,
+    /// An enum's labels, or a composite's field names.
+    labels: Vec<String>,
+    fields: Vec<Oid>,
+}
+
+impl Entry {
+    fn read(row: &Row) -> Result<(Oid, Self), Error> {
+        let entry = Self {
+            name: row.try_get(1)?,
+            schema: row.try_get(2)?,
+            class: row.try_get::<_, i8>(3)? as u8,
+            inner: row.try_get(4)?,
+            labels: row.try_get(5)?,
+            fields: row.try_get(6)?,
+        };
+        Ok((row.try_get(0)?, entry))
+    }
+}
+
+/// The definitions that one connection has looked up.
+#[derive(Default)]
+pub(super) struct Types {
+    /// Each with the last moment at which it may be used.
+    known: HashMap<Oid, (Type, Moment)>,
+    /// When the current request began. No definition expires in the middle of one.
+    as_of: Moment,
+}
+
+/// Stands in for a type that is not known. It converts to nothing, so it gives an error and never a wrong value.
+fn placeholder(oid: Oid) -> Type {
+    Type::new(format!("type {oid}"), oid, Kind::Simple, String::new())
+}
+
+pub(super) fn is_placeholder(sql_type: &Type) -> bool {
+    sql_type.schema().is_empty()
+}
+
+impl Types {
+    /// Lets go of the definitions that are too old for a request that begins now.
+    pub fn refresh(&mut self) {
+        if self.known.len() > MOST_REMEMBERED {
+            self.clear();
+        }
+        if !self.known.is_empty() {
+            self.as_of = now();
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.known.clear();
+    }
+
+    pub fn get(&self, oid: Oid) -> Type {
+        self.find(oid).unwrap_or_else(|| placeholder(oid))
+    }
+
+    fn find(&self, oid: Oid) -> Option<Type> {
+        let fresh = || self.known.get(&oid).filter(|(_, good_until)| self.as_of <= *good_until);
+        Type::from_oid(oid).or_else(|| Some(fresh()?.0.clone()))
+    }
+
+    /// Makes these types known, at one round trip for each level of nesting among the new ones.
+    pub async fn learn(&mut self, driver: &mut Driver, wanted: Vec<Oid>) -> Result<(), Error> {
+        if self.known.is_empty() {
+            self.as_of = now();
+        }
+        let (mut entries, mut missing) = (HashMap::new(), wanted.clone());
+        loop {
+            missing.retain(|oid| self.find(*oid).is_none() && !entries.contains_key(oid));
+            if missing.is_empty() {
+                break;
+            }
+            for row in look_up(driver, &std::mem::take(&mut missing)).await? {
+                let (oid, entry) = Entry::read(&row)?;
+                missing.extend(entry.inner.iter().chain(&entry.fields));
+                entries.insert(oid, entry);
+            }
+        }
+        for oid in wanted {
+            self.build(oid, &mut entries);
+        }
+        Ok(())
+    }
+
+    /// Each entry is taken out as it is built, so the recursion ends whatever the catalog says.
+    fn build(&mut self, oid: Oid, entries: &mut HashMap<Oid, Entry>) -> Type {
+        let Some(entry) = entries.remove(&oid) else { return self.get(oid) };
+        let kind = match (entry.class, entry.inner.map(|inner| self.build(inner, entries))) {
+            (b'e', _) => Kind::Enum(entry.labels),
+            (b'p', _) => Kind::Pseudo,
+            (b'c', _) => {
+                let fields = entry.labels.into_iter().zip(entry.fields);
+                Kind::Composite(fields.map(|(name, oid)| Field::new(name, self.build(oid, entries))).collect())
+            }
+            (b'd', Some(base)) => Kind::Domain(base),
+            (b'r', Some(element)) => Kind::Range(element),
+            (b'm', Some(element)) => Kind::Multirange(element),
+            (_, Some(element)) => Kind::Array(element),
+            (_, None) => Kind::Simple,
+        };
+        let built = Type::new(entry.name, oid, kind, entry.schema);
+        let kept_for = match innermost(&built) {
+            Kind::Composite(_) => Nanos::ZERO,
+            Kind::Enum(_) => ENUMS_KEPT_FOR,
+            _ => Nanos::FOREVER,
+        };
+        self.known.insert(oid, (built.clone(), self.as_of + kept_for));
+        built
+    }
+}
+
+async fn look_up(driver: &mut Driver, oids: &[Oid]) -> Result<Vec<Row>, Error> {
+    let columns: Arc<[Column]> = LOOK_UP_COLUMNS.map(Column::unnamed).into();
+    driver.wire().run_unnamed(LOOK_UP, &arguments::encode(&[Type::OID_ARRAY], &[&oids])?, Owner::Caller);
+    driver.ask_for_replies();
+    let mut rows = Vec::new();
+    while let Some(reply) = driver.next_reply().await? {
+        if let Reply::Rows(messages, count) = reply {
+            rows.extend(Rows::read(driver, &columns, messages, count)?);
+        }
+    }
+    Ok(rows)
+}

@@ -1,0 +1,73 @@
+//! One caller's request for a connection, with its line, its label and its deadline.
+
+use std::sync::Arc;
+
+use pgweir_engine::{Acquire, Borrower, Refusal, Site};
+use tokio::time::Instant;
+use tracing::field::{Empty, debug};
+
+use crate::connector::{PgConnector, explain};
+use crate::pg::driver::Deadline;
+use crate::{Error, Lease, Pool};
+
+pub(crate) struct Request<'pool> {
+    pool: &'pool Pool,
+    site: Site,
+    /// Fixed once, so that it holds over all the acquires that a batched read may need.
+    pub deadline: Option<Instant>,
+}
+
+impl Pool {
+    #[inline]
+    pub(crate) fn request(&self, site: Site) -> Request<'_> {
+        Request { pool: self, site, deadline: self.limit.map(|limit| Instant::now() + limit) }
+    }
+}
+
+impl Request<'_> {
+    #[inline]
+    pub async fn acquire(&self) -> Result<Lease, Error> {
+        // It lasts until this function ends, and so a trace shows the wait apart from the SQL.
+        let span = tracing::info_span!(
+            target: "pgweir::acquire",
+            "acquire",
+            otel.status_code = Empty,
+            db.system.name = "postgresql",
+            db.client.connection.pool.name = self.pool.name(),
+            label = self.pool.label.as_deref(),
+            "error.type" = Empty,
+        );
+        match self.join_queue().await {
+            Ok(lease) => Ok(self.lend(lease)),
+            Err(refusal) => {
+                let error = self.explain(refusal);
+                span.record("otel.status_code", "ERROR").record("error.type", debug(error.kind()));
+                Err(error)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn borrower(&self) -> Borrower {
+        Borrower::current(self.site, self.pool.label.as_ref())
+    }
+
+    #[inline]
+    pub fn join_queue(&self) -> Acquire<'_, PgConnector> {
+        let budget = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
+        self.pool.handle.engine.acquire(self.borrower(), budget)
+    }
+
+    #[inline]
+    pub fn lend(&self, mut lease: pgweir_engine::Lease<PgConnector>) -> Lease {
+        if let (Some(at), Some(limit)) = (self.deadline, self.pool.limit) {
+            let engine = self.pool.handle.engine.clone();
+            lease.driver.set_deadline(Some(Deadline { at, limit, diagnose: Arc::new(move || engine.examine_now()) }));
+        }
+        Lease(lease)
+    }
+
+    pub fn explain(&self, refusal: Refusal<Error>) -> Error {
+        explain(refusal, self.pool.limit.unwrap_or(self.pool.handle.engine.settings().acquire_timeout.duration()))
+    }
+}
