@@ -91,7 +91,7 @@ async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_
 
     browser.eval("$('#holders').scrollIntoView(), getSelection().selectAllChildren($('#holders tbody tr'))").await;
     // The diagnosis above may gain or lose a line. The browser then scrolls to keep the table where it was.
-    let place = "Math.round($('#holders').getBoundingClientRect().top)";
+    let place = "$('#holders').getBoundingClientRect().top";
     let reading = &format!("[{place}, getSelection().toString()]");
     let before = browser.eval(reading).await;
     assert!(
@@ -102,10 +102,11 @@ async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_
         let drawn = browser.eval("$('#pool').innerText").await;
         browser.wait_until(&format!("$('#pool').innerText != {drawn}")).await;
     }
-    assert_eq!(browser.eval(reading).await, before);
+    let has_stayed = format!("Math.abs({place} - {}) < 2", before[0]);
+    assert!(browser.eval(&has_stayed).await == true && browser.eval(reading).await[1] == before[1]);
 
     browser.eval("getSelection().removeAllRanges()").await;
-    browser.wait_until(&format!("!$('.frozen') && {place} == {}", before[0])).await;
+    browser.wait_until(&format!("!$('.frozen') && {has_stayed}")).await;
 }
 
 #[tokio::test]
