@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use crate::pg::connect::{Dialer, Purpose};
-use crate::pg::error::Problem;
+use crate::pg::error::{LONGEST_NAME, Misuse, Problem};
 use crate::{Connection, Error, ErrorKind, Notification, Pool};
 
 const MOST_UNREAD: usize = 4_096;
@@ -58,15 +58,14 @@ impl Pool {
     /// session that lasts, so a pooler in transaction mode will not do.
     ///
     /// # Errors
-    /// If the pool is closed, or the first connect or `LISTEN` fails.
+    /// If a name is empty or longer than 63 bytes, the pool is closed, or the first connect or `LISTEN` fails.
     ///
     /// # Cancel safety
     /// Dropping this closes the new connection.
     pub async fn listen(&self, channels: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Listener, Error> {
         let engine = &self.handle.engine;
-        let listen = |channel| format!("LISTEN {};", escape_identifier(AsRef::<str>::as_ref(&channel)));
         let (sender, receiver) = mpsc::channel(MOST_UNREAD);
-        let sql = channels.into_iter().map(listen).collect();
+        let sql = channels.into_iter().map(|channel| listen_sql(channel.as_ref())).collect::<Result<_, _>>()?;
         let relay = Relay { dialer: engine.connector().dialer.clone(), sql, sender };
         let closing = engine.closing().clone();
         let connected = closing.run_until_cancelled(relay.connect()).await;
@@ -81,6 +80,14 @@ impl Pool {
         });
         Ok(Listener(receiver))
     }
+}
+
+/// The server would cut a long name short, and two channels that start alike would then be one.
+fn listen_sql(channel: &str) -> Result<String, Error> {
+    if !(1..=LONGEST_NAME).contains(&channel.len()) {
+        return Err(Error::new(Misuse::ChannelName(channel.len())));
+    }
+    Ok(format!("LISTEN {};", escape_identifier(channel)))
 }
 
 struct Relay {
@@ -103,8 +110,10 @@ impl Relay {
         loop {
             let is_alive = tokio::select! {
                 biased;
-                Ok(room) = self.sender.reserve(), if owes_gap => {
-                    room.send(Ok(ListenEvent::Gap));
+                // If the gap took the first free place, the next notification would overflow again. A
+                // slow reader would then get a gap, and read everything afresh, for each one that it took.
+                Ok(room) = self.sender.reserve_many(MOST_UNREAD / 2), if owes_gap => {
+                    room.take(1).for_each(|place| place.send(Ok(ListenEvent::Gap)));
                     owes_gap = false;
                     true
                 }
@@ -122,7 +131,9 @@ impl Relay {
                         tracing::warn!(target: "pgweir", %error, "a listener lost its connection");
                         false
                     }
-                    Err(_silence) => connection.check_answers().await.is_ok(),
+                    Err(_silence) => connection.check_answers().await.inspect_err(|_| {
+                        tracing::warn!(target: "pgweir", "a listener lost its connection, which did not answer a ping");
+                    }).is_ok(),
                 },
             };
             if !is_alive {

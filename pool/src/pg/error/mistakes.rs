@@ -10,6 +10,8 @@ use super::{BoxError, Error};
 const MOST_PARAMETERS: usize = u16::MAX as usize;
 /// The server drops a connection that sends a message of a gibibyte.
 pub(crate) const LONGEST_MESSAGE: usize = (1 << 30) - (1 << 20);
+/// The most bytes in a name, unless the server was compiled with another `NAMEDATALEN`.
+pub(crate) const LONGEST_NAME: usize = 63;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BadSetting {
@@ -39,6 +41,8 @@ pub(crate) enum Misuse {
     TooLong,
     #[error("the SQL contains a NUL character")]
     Nul,
+    #[error("a channel's name must have from 1 to {LONGEST_NAME} bytes, and one has {0}")]
+    ChannelName(usize),
     #[error("no column {wanted}; the row has {available:?}")]
     NoSuchColumn { wanted: String, available: Vec<String> },
     #[error("a tuple of {values} cannot be read from a row of {columns} column(s)")]

@@ -13,7 +13,9 @@ use std::time::Duration;
 
 pub use db_error::DbError;
 pub(crate) use loss::{Fate, Loss, Violation};
-pub(crate) use mistakes::{BadSetting, Conversion, LONGEST_MESSAGE, Misuse, check_parameter_limit, check_text};
+pub(crate) use mistakes::{
+    BadSetting, Conversion, LONGEST_MESSAGE, LONGEST_NAME, Misuse, check_parameter_limit, check_text,
+};
 use pgweir_engine::{Diagnosis, Rounded, Shortage};
 
 use super::config::ConfigError;
