@@ -9,6 +9,11 @@ use crate::{Connection, Error, Params, Row, ToStatement};
 ///
 /// Tuples of up to twelve values take the columns by position. With the feature `derive`,
 /// `#[derive(pgweir::FromRow)]` takes them by the names of a struct's fields.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be read from a row",
+    note = "for a row of one column, use a tuple of one, as in `({Self},)`",
+    note = "for a struct, use `#[derive(pgweir::FromRow)]`, which needs the feature `derive`"
+)]
 pub trait FromRow: Sized {
     /// Reads one row.
     ///
