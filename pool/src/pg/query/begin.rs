@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use postgres_types::Type;
 
-use super::{Connection, Held, Transaction};
+use super::{Connection, Held, RowStream, Transaction};
 use crate::pg::driver::BeginCall;
 use crate::pg::error::{Error, ErrorKind, Misuse};
-use crate::pg::statements::arguments;
+use crate::pg::statements::{Params, ToStatement, arguments};
 
 /// How often [`TransactionBuilder::run`] tries, and the longest pause between two tries.
 const MOST_ATTEMPTS: u32 = 20;
@@ -100,6 +100,9 @@ impl<'connection> TransactionBuilder<'connection> {
 
     /// A setting that lasts for this transaction, as with `SET LOCAL`, such as a tenant for row-level
     /// security. It travels with the `BEGIN` as parameters, so it needs no quoting and no round trip.
+    ///
+    /// It is set by a `SELECT`. At `RepeatableRead` and above that takes the snapshot, so a `LOCK
+    /// TABLE` that follows cannot come before the snapshot, and `SET TRANSACTION` is refused.
     pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.push((name.into(), value.into()));
         self
@@ -193,6 +196,27 @@ impl<'connection> TransactionBuilder<'connection> {
             transaction.begin_again(begin);
         }
         unreachable!("the last attempt returns")
+    }
+}
+
+impl TransactionBuilder<'static> {
+    /// Like [`Pool::query_stream`](crate::Pool::query_stream), in a transaction of its own with these
+    /// settings. The stream owns that transaction, so a function can return one tenant's rows.
+    ///
+    /// The transaction is always read-only, because it is rolled back when the stream ends.
+    ///
+    /// # Errors
+    /// As for [`start`](Self::start) and [`Connection::query_stream`].
+    ///
+    /// # Cancel safety
+    /// Dropping this has no effect.
+    pub async fn query_stream(
+        self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> Result<RowStream<'static>, Error> {
+        let transaction = self.read_only(true).start().await?;
+        RowStream::start(Held::Owned(Box::new(transaction)), sql.to_sql_source(), params).await
     }
 }
 
