@@ -107,6 +107,13 @@ impl Batched<'_> {
     }
 
     async fn wait(self, request: &Request<'_>, mut claim: Claim<'_>) -> Result<Turn, Error> {
+        // A shared statement belongs to no one caller's trace, so this covers it as well as the wait.
+        let _span = tracing::info_span!(
+            target: "pgweir::acquire",
+            "batched read",
+            db.client.connection.pool.name = self.pool.name(),
+            label = self.pool.label.as_deref(),
+        );
         let mut acquire = request.join_queue();
         let acquired = tokio::select! {
             biased;

@@ -91,17 +91,22 @@ impl Driver {
         }
         let log = &self.trace.log;
         let address = if let Peer::Tcp(address) = self.backend.route.peer { Some(address) } else { None };
-        let operation = || sql.trim_start().split(|next: char| !next.is_ascii_alphabetic()).next().unwrap_or_default();
+        // The masked text has no comments, so this is right for SQL that starts with one, or with a bracket.
+        let operation = || {
+            let masked = self.monitor.statement()?;
+            let mut words = masked.split(|next: char| !next.is_ascii_alphabetic());
+            words.find(|word| !word.is_empty()).map(str::to_ascii_uppercase)
+        };
         // The macro works the fields out only if a subscriber wants the span.
         let span = tracing::info_span!(
             target: TARGET,
             "statement",
-            otel.name = operation().to_ascii_uppercase(),
+            otel.name = operation(),
             otel.kind = "client",
             otel.status_code = Empty,
             db.system.name = "postgresql",
             db.namespace = log.database,
-            db.operation.name = operation().to_ascii_uppercase(),
+            db.operation.name = operation(),
             db.query.text = self.monitor.statement(),
             db.client.connection.pool.name = &*log.pool,
             db.response.status_code = Empty,
