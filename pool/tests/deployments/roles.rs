@@ -1,4 +1,4 @@
-//! A role that the session starts with is every borrower's, however it was given.
+//! A role that the session starts with is every borrower's, however it was given. Advice knows the role's limits.
 
 use pgweir_rig::{Postgres, PostgresBuilder};
 
@@ -36,8 +36,28 @@ async fn every_borrower_has_the_role_that_the_session_started_with() {
 #[cfg(feature = "external-tools")]
 #[tokio::test]
 async fn every_borrower_has_that_role_on_postgresql_16_4_too() {
+    let postgres = assert_every_borrower_is_the_reader(version_16_4()).await;
+    assert_eq!(postgres.version(), "16.4");
+}
+
+#[cfg(feature = "external-tools")]
+#[tokio::test]
+async fn advice_leaves_out_the_reserved_connections_that_the_role_cannot_use() {
+    let server = version_16_4().setting("max_connections", 30).setting("superuser_reserved_connections", 3);
+    let postgres = server.setting("reserved_connections", 7).start().unwrap();
+    let roles = [("plain", "", 20), ("member", "in role pg_use_reserved_connections", 27), ("boss", "superuser", 30)];
+    for (role, rights, connection_limit) in roles {
+        postgres.psql(&format!("create role {role} login password 'open' {rights}")).unwrap();
+        let pool = builder(&postgres.url()).dbname("postgres").user(role).static_password("open");
+        let pool = pool.max_size(25).build().unwrap();
+        pool.ready().await.unwrap();
+        assert_eq!(pool.advice(), [pgweir::Advice::PoolIsLarge { max_size: 25, connection_limit }], "{role}");
+    }
+}
+
+#[cfg(feature = "external-tools")]
+fn version_16_4() -> PostgresBuilder {
     let folder = std::env::var_os("PGWEIR_PG_16_4_BIN")
         .expect("set PGWEIR_PG_16_4_BIN to the folder with PostgreSQL 16.4's programs; .ci/run shows how to get them");
-    let postgres = assert_every_borrower_is_the_reader(Postgres::builder().binaries(folder)).await;
-    assert_eq!(postgres.version(), "16.4");
+    Postgres::builder().binaries(folder)
 }

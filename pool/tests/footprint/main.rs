@@ -8,6 +8,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use allocation_counter::AllocationInfo;
+use futures_util::TryStreamExt;
 use pgweir::{Builder, ErrorKind, Pool, Validation};
 use pgweir_rig::{Authority, Postgres};
 use tokio::runtime::Runtime;
@@ -104,6 +105,30 @@ fn ten_million_rows_stream_in_constant_memory() {
     });
     println!("streaming peaks at {} KiB", streaming.bytes_max / KIB);
     assert!(streaming.bytes_max < MIB, "{streaming:?}");
+}
+
+#[test]
+fn a_million_rows_pass_through_a_stream_that_owns_its_lease_in_constant_memory() {
+    let (runtime, pool) = warm(builder("disable"));
+    let streaming = measure(&runtime, async {
+        let rows = pool.query_stream("select generate_series(1, 1000000), repeat('x', 100)", &[]).await.unwrap();
+        let sum = rows.try_fold(0, async |sum, row| Ok(sum + i64::from(row.get::<_, i32>(0))));
+        assert_eq!(sum.await.unwrap(), 500_000_500_000);
+    });
+    println!("an owned stream peaks at {} KiB", streaming.bytes_max / KIB);
+    assert!(streaming.bytes_max < MIB, "{streaming:?}");
+}
+
+#[test]
+fn a_new_label_for_every_lease_takes_bounded_memory() {
+    let (runtime, pool) = warm(builder("disable").reset_session(false));
+    let labelling = measure(&runtime, async {
+        for id in 0..3_000 {
+            pool.labelled(format!("GET /orders/{id:0600}")).execute("select", &[]).await.unwrap();
+        }
+    });
+    println!("labels hold {} KiB", labelling.bytes_current / KIB as i64);
+    assert!(labelling.bytes_current < MIB as i64, "{labelling:?}");
 }
 
 #[test]

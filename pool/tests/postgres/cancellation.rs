@@ -3,7 +3,8 @@
 use std::pin::pin;
 use std::task::Poll;
 
-use pgweir::{Connection, Error, ErrorKind, RetireReason};
+use pgweir::types::Type;
+use pgweir::{Connection, Error, ErrorKind, Pool, RetireReason};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -23,11 +24,12 @@ async fn drop_at(nth: usize, future: impl Future<Output = Result<(), Error>>) ->
     polled.await.unwrap()
 }
 
-const OPERATIONS: usize = 9;
+const OPERATIONS: usize = 12;
+const POOL_OPERATIONS: usize = 6;
+const INSERT: &str = "insert into t values ($1)";
 
 /// Each stores pairs of rows or nothing, so half of one shows as an odd count.
 async fn operation(which: usize, round: usize, connection: &mut Connection) -> Result<(), Error> {
-    const INSERT: &str = "insert into t values ($1)";
     match which {
         0 => drop(connection.query(&format!("select {round}"), &[]).await?),
         1 => drop(connection.query_one("select $1::int4", &[&1]).await?),
@@ -61,6 +63,12 @@ async fn operation(which: usize, round: usize, connection: &mut Connection) -> R
             tokio::task::yield_now().await;
             copy.send(b"2\n").await?;
             copy.finish().await?;
+        }
+        8 => drop(connection.query_as::<(i32,)>("select 1", &[]).await?),
+        9 => drop(connection.prepare_typed(&format!("select $1, {round}"), &[Type::INT8]).await?),
+        10 => {
+            let mut copy = connection.copy_out("copy (values (1), (2)) to stdout (format binary)").await?;
+            while copy.try_next_row(&[Type::INT4]).await?.is_some() {}
         }
         _ => {
             let mut copy = connection.copy_out("copy (values (1), (2)) to stdout").await?;
@@ -99,9 +107,71 @@ async fn drop_at_every_await(which: usize) {
     database.assert_whole(&pool).await;
 }
 
+/// The calls that borrow for themselves, under the same rule.
+async fn pool_operation(which: usize, pool: &Pool) -> Result<(), Error> {
+    let as_tenant = pool.build_transaction().setting("app.tenant", "a");
+    match which {
+        0 => {
+            let mut transaction = pool.begin().await?;
+            transaction.execute(INSERT, &[&1]).await?;
+            transaction.execute(INSERT, &[&2]).await?;
+            transaction.commit().await?;
+        }
+        1 => {
+            let mut endings = ["select", "do $$ begin raise serialization_failure; end $$"].into_iter();
+            let run = as_tenant.run(|transaction| {
+                let ending = endings.next_back().unwrap();
+                Box::pin(async move {
+                    transaction.execute(INSERT, &[&1]).await?;
+                    transaction.execute(ending, &[]).await?;
+                    transaction.execute(INSERT, &[&2]).await
+                })
+            });
+            run.await?;
+        }
+        2 | 3 => {
+            let sql = "select generate_series(1, 2)";
+            let mut rows =
+                if which == 2 { pool.query_stream(sql, &[]).await? } else { as_tenant.query_stream(sql, &[]).await? };
+            while rows.try_next().await?.is_some() {}
+        }
+        4 => drop(pool.prepare("select 1").await?),
+        _ => drop(pool.listen(["orders"]).await?),
+    }
+    Ok(())
+}
+
+async fn drop_pool_call_at_every_await(which: usize) {
+    let mut database = Database::with("create table t (n int4)").await;
+    let (proxy, builder) = database.proxied().await;
+    // With no reset, it is the dropped call alone that must leave nothing behind.
+    let pool = builder.max_size(1).reset_session(false).build().unwrap();
+    // Latency makes each exchange a wait of its own. Each byte is one in the test above.
+    proxy.set_latency(millis(2));
+    for nth in 0.. {
+        let ended = drop_at(nth, pool_operation(which, &pool)).await;
+        let sql =
+            "select count(*) % 2, txid_current_if_assigned(), nullif(current_setting('app.tenant', true), '') from t";
+        let seen: Vec<(i64, Option<i64>, Option<String>)> = pool.query_as(sql, &[]).await.unwrap();
+        assert_eq!(seen, [(0, None, None)], "{which} at {nth}");
+        if ended {
+            break;
+        }
+    }
+    database.assert_whole(&pool).await;
+}
+
 #[tokio::test]
 async fn every_call_can_be_dropped_at_every_await() {
     futures_util::future::join_all((0..OPERATIONS).map(drop_at_every_await)).await;
+}
+
+/// One at a time, so that a call is polled only when its own wait ends.
+#[tokio::test]
+async fn every_call_on_the_pool_can_be_dropped_at_every_await() {
+    for which in 0..POOL_OPERATIONS {
+        drop_pool_call_at_every_await(which).await;
+    }
 }
 
 #[tokio::test]

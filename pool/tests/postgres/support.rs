@@ -8,6 +8,7 @@ use pgweir::types::FromSqlOwned;
 use pgweir::{Builder, Client, Connection, Pool};
 use pgweir_rig::{Postgres, Proxy};
 use tokio::time::{Instant, sleep};
+use tracing_subscriber::fmt::format::FmtSpan;
 
 /// Long enough that only a hang reaches it, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -150,11 +151,21 @@ pub struct Log {
 
 impl Log {
     pub fn capture() -> Self {
+        Self::start(FmtSpan::NONE)
+    }
+
+    /// The same, with a line for each span as it closes.
+    pub fn capture_with_spans() -> Self {
+        Self::start(FmtSpan::CLOSE)
+    }
+
+    fn start(span_events: FmtSpan) -> Self {
         // With one subscriber in the process, `tracing` would cache other threads' lack of interest.
         static SECOND: LazyLock<tracing::Dispatch> = LazyLock::new(|| tracing_subscriber::registry().into());
         LazyLock::force(&SECOND);
         let file = tempfile::NamedTempFile::new().unwrap();
         let subscriber = tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::DEBUG);
+        let subscriber = subscriber.with_span_events(span_events);
         let _guard = tracing::subscriber::set_default(subscriber.with_writer(file.reopen().unwrap()).finish());
         Self { file, _guard }
     }
