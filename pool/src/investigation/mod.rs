@@ -38,7 +38,11 @@ struct Session {
     pid: i32,
     is_ours: bool,
     blocked_by: Vec<i32>,
-    /// `None` if we may not see this session's details.
+    /// Our role may not see what it is doing.
+    is_hidden: bool,
+    /// It waits behind another session that also wants the row, and not for the row's owner.
+    is_in_line_for_row: bool,
+    /// `None` if it is hidden, has just ended, or the server does not track activity.
     activity: Option<Activity>,
     since: Option<Duration>,
     application: Option<String>,
@@ -49,16 +53,18 @@ struct Session {
 
 impl FromRow for Session {
     fn from_row(row: &Row) -> Result<Self, Error> {
-        let activity = row.try_get::<_, Option<&str>>(3)?.map(|state| match state {
-            "idle" => Activity::Idle,
-            _ if state.starts_with("idle in transaction") => Activity::IdleInTransaction,
-            _ => Activity::RunningSql,
-        });
+        let activity = match row.try_get::<_, Option<&str>>(3)? {
+            Some("active" | "fastpath function call") => Some(Activity::RunningSql),
+            Some("idle") => Some(Activity::Idle),
+            Some("idle in transaction" | "idle in transaction (aborted)") => Some(Activity::IdleInTransaction),
+            _ => None,
+        };
+        let (statement, lock_type) = (row.try_get::<_, Option<&str>>(6)?, row.try_get::<_, Option<&str>>(8)?);
         let shorten = |sql: &str| {
             let masked = redact::literals(sql).split_whitespace().collect::<Vec<_>>().join(" ");
             masked[..masked.floor_char_boundary(STATEMENT_SHOWN)].to_owned()
         };
-        let lock = match (row.try_get::<_, Option<&str>>(8)?, row.try_get::<_, Option<String>>(9)?) {
+        let lock = match (lock_type, row.try_get::<_, Option<String>>(9)?) {
             (None, _) => None,
             // The first to wait for a row waits for the transaction that has it, and the others for the row itself.
             (Some("transactionid" | "tuple"), _) => Some(Lock::Row),
@@ -72,7 +78,9 @@ impl FromRow for Session {
             blocked_by: row.try_get(2)?,
             since: row.try_get::<_, Option<f64>>(4)?.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             application: row.try_get::<_, Option<String>>(5)?.filter(|name| !name.is_empty()),
-            statement: activity.and(row.try_get::<_, Option<&str>>(6)?).map(shorten),
+            statement: activity.and(statement).map(shorten),
+            is_hidden: statement == Some("<insufficient privilege>"),
+            is_in_line_for_row: lock_type == Some("tuple"),
             wait_event: row.try_get(7)?,
             activity,
             lock,
@@ -87,7 +95,8 @@ impl Pool {
     /// does this unasked. It has 3 s, or the limit given to [`within`](Self::within).
     ///
     /// # Errors
-    /// If the server cannot be reached in that time. For a pool that is stuck, that points at the network.
+    /// If the server cannot be reached in that time. For a pool that is stuck, that points at the network,
+    /// or at a pooler whose backends are all taken.
     ///
     /// # Cancel safety
     /// Dropping this closes the connection.
@@ -117,7 +126,7 @@ fn join(pool: &Pool, holders: Vec<Holder>, sessions: Vec<Session>, is_pooled: bo
             }
             continue;
         };
-        let chain: Vec<_> = chain_from(session, &sessions).map(|blocker| describe(blocker, &holders)).collect();
+        let chain: Vec<_> = chain_from(session, &sessions).iter().map(|blocker| describe(blocker, &holders)).collect();
         let pids = |chain: &[Blocker]| chain.iter().map(|blocker| blocker.backend_pid).collect::<Vec<_>>();
         let known = blockages.iter().position(|known| known.lock == *lock && pids(&known.blockers) == pids(&chain));
         let index = known.unwrap_or_else(|| {
@@ -131,19 +140,16 @@ fn join(pool: &Pool, holders: Vec<Holder>, sessions: Vec<Session>, is_pooled: bo
     let missing = holders.keys().filter(|pid| !sessions.contains_key(pid)).count();
     let caveats = [
         is_pooled.then_some(Caveat::BehindPooler),
-        sessions.values().any(|session| session.activity.is_none() && session.pid != 0).then_some(Caveat::LacksRights),
+        sessions.values().any(|session| session.is_hidden).then_some(Caveat::LacksRights),
         (missing > 0).then_some(Caveat::NotFound(missing)),
     ];
     let (unblocked, caveats) = (unblocked.into_iter().collect(), caveats.into_iter().flatten().collect());
     Investigation { diagnosis: pool.diagnose(), blockages, unblocked, caveats }
 }
 
-/// Who blocks this session, who blocks that one, and so on. Our own sessions that merely stand ahead
-/// in the same line are left out, so that all who wait for one culprit get the same chain.
-fn chain_from<'all>(
-    start: &'all Session,
-    sessions: &'all BTreeMap<i32, Session>,
-) -> impl Iterator<Item = &'all Session> {
+/// Who blocks this session, who blocks that one, and so on. Sessions that merely stand ahead in the
+/// line for a row are left out, so that all who wait for one culprit get the same chain.
+fn chain_from<'all>(start: &'all Session, sessions: &'all BTreeMap<i32, Session>) -> Vec<&'all Session> {
     let mut chain = vec![start];
     loop {
         let blockers = chain[chain.len() - 1].blocked_by.iter().filter_map(|pid| sessions.get(pid));
@@ -153,15 +159,8 @@ fn chain_from<'all>(
         let Some(next) = new.max_by_key(|blocker| (blocker.blocked_by.is_empty(), blocker.since)) else { break };
         chain.push(next);
     }
-    let last = chain.len() - 1;
-    let is_worth_naming = move |(place, session): &(usize, &Session)| {
-        *place > 0
-            && (*place == last
-                || !session.is_ours
-                || session.lock != start.lock
-                || session.statement != start.statement)
-    };
-    chain.into_iter().enumerate().filter(is_worth_naming).map(|(_, session)| session)
+    let is_worth_naming = |pair: &&[&Session]| !pair[0].is_in_line_for_row || pair[1].lock != Some(Lock::Row);
+    chain.windows(2).filter(is_worth_naming).map(|pair| pair[1]).collect()
 }
 
 fn describe(session: &Session, holders: &HashMap<i32, Holder>) -> Blocker {

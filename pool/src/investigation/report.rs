@@ -80,22 +80,25 @@ pub enum Caveat {
     NotFound(usize),
 }
 
+impl Investigation {
+    /// What the server said, a line for each finding, without the diagnosis.
+    pub fn findings(&self) -> String {
+        let mut lines: Vec<_> = self.blockages.iter().map(Blockage::to_string).collect();
+        if lines.is_empty() {
+            lines.push("no holder waits for a lock".to_owned());
+        }
+        lines.extend(self.unblocked.iter().map(|(wait_event, count)| match wait_event {
+            Some(event) => format!("{count} running SQL, waiting on {event}"),
+            None => format!("{count} running SQL, and working"),
+        }));
+        lines.extend(self.caveats.iter().map(Caveat::to_string));
+        lines.join("\n")
+    }
+}
+
 impl fmt::Display for Investigation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}", self.diagnosis)?;
-        for blockage in &self.blockages {
-            write!(out, "\n{blockage}")?;
-        }
-        if self.blockages.is_empty() {
-            write!(out, "\nno holder waits for a lock")?;
-        }
-        for (wait_event, count) in &self.unblocked {
-            match wait_event {
-                Some(event) => write!(out, "\n{count} running SQL, waiting on {event}")?,
-                None => write!(out, "\n{count} running SQL, and working")?,
-            }
-        }
-        self.caveats.iter().try_for_each(|caveat| write!(out, "\n{caveat}"))
+        write!(out, "{}\n{}", self.diagnosis, self.findings())
     }
 }
 

@@ -120,3 +120,29 @@ async fn a_ping_that_waits_in_pgbouncers_queue_costs_no_connection() {
 async fn a_clean_up_that_waits_in_pgbouncers_queue_costs_no_connection() {
     assert_a_queue_costs_no_connection(Duration::ZERO, Duration::from_secs(4)).await;
 }
+
+#[tokio::test]
+async fn an_investigation_names_the_blocker_but_not_its_lease_and_needs_a_free_backend() {
+    let postgres = Postgres::start().unwrap();
+    let pgbouncer = PgBouncer::start(&postgres, &[("default_pool_size", "3")]).unwrap();
+    let pool = builder(&postgres.url_via(pgbouncer.address())).build().unwrap();
+    let lock = "select pg_advisory_xact_lock(1)";
+    let mut idle = pool.begin().await.unwrap();
+    idle.execute(lock, &[]).await.unwrap();
+    let pid: i32 = idle.query_one("select pg_backend_pid()", &[]).await.unwrap().get(0);
+    let block_another = async |count: &str| {
+        let pool = pool.clone();
+        tokio::spawn(async move { pool.batch_execute(lock).await });
+        let waiting = || postgres.psql("select count(*) from pg_locks where not granted").unwrap();
+        crate::eventually("it waits", async || waiting().trim() == count).await;
+    };
+    block_another("1").await;
+    let report = pool.within(PATIENCE).investigate().await.unwrap();
+    let blocker = &report.blockages[0].blockers[0];
+    assert!(blocker.backend_pid == pid && blocker.holder.is_none(), "{report}");
+    assert_eq!(report.caveats, [pgweir::Caveat::BehindPooler]);
+
+    block_another("2").await;
+    let error = pool.within(Duration::from_millis(300)).investigate().await.unwrap_err();
+    assert!(error.to_string().contains("a pooler"), "{error}");
+}

@@ -115,3 +115,30 @@ async fn two_pools_share_a_registry_and_a_name_stays_text() {
     assert!(both.contains(used) && both.contains(r#"pool_name="b""#), "{both}");
     assert!(pgweir::prometheus::render(&pools[0]).contains(used));
 }
+
+#[cfg(feature = "prometheus")]
+#[tokio::test]
+async fn render_and_a_registry_give_the_same_series_and_every_total_is_a_counter() {
+    use pgweir::prometheus::{Collector, render};
+
+    let database = Database::new().await;
+    let pools = ["a", "b"].map(|name| database.builder().name(name).reset_session(false).build().unwrap());
+    for pool in [&pools[0], &pools[0], &pools[1]] {
+        pool.execute("select 1", &[]).await.unwrap();
+    }
+    let registry = prometheus::Registry::new();
+    registry.register(Box::new(Collector::new(pools.clone()))).unwrap();
+    let gathered = prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
+    let series = |text: &str| -> std::collections::BTreeSet<_> {
+        text.lines().filter(|line| !line.starts_with('#')).map(String::from).collect()
+    };
+    let together = Collector::new(pools.clone()).render();
+    assert_eq!(series(&together), series(&gathered));
+    assert_eq!(series(&(render(&pools[0]) + &render(&pools[1]))), series(&gathered));
+    assert!(together.contains(r#"pgweir_acquires_total{db_client_connection_pool_name="a",outcome="acquired"} 2"#));
+    for text in [together, gathered] {
+        let types: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')).collect();
+        assert!(types.len() > 20, "{types:?}");
+        assert!(types.iter().all(|(name, kind)| name.ends_with("_total") == (*kind == "counter")), "{types:?}");
+    }
+}

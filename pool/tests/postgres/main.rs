@@ -11,6 +11,7 @@ mod errors;
 mod holding;
 mod hooks;
 mod instruments;
+mod investigation;
 mod isolation;
 mod listening;
 mod literals;

@@ -94,7 +94,11 @@ pub(crate) enum Problem {
     QueryTimeout { limit: Duration, error: DbError },
     #[error("the statement did not finish within {} of the call, counting the wait: {shortage}", Rounded(*.limit))]
     Deadline { limit: Duration, error: Option<DbError>, shortage: Arc<Shortage<Error>> },
-    #[error("the server did not answer an investigation within {}: {shortage}", Rounded(*.limit))]
+    #[error(
+        "no answer to an investigation within {}, so the server or the network is down, or a pooler has no backend \
+         free: {shortage}",
+        Rounded(*.limit)
+    )]
     Uninvestigated { limit: Duration, shortage: Arc<Shortage<Error>> },
     #[error("the commit was cancelled while it waited for a synchronous standby, so a failover could lose it")]
     Unreplicated(DbError),

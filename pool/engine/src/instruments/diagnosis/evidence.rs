@@ -75,10 +75,6 @@ impl<'snapshot, T: Poolable> Evidence<'snapshot, T> {
         self.leases.iter().filter(|lease| has_role(lease.role)).count()
     }
 
-    pub fn has_lost_transaction(&self) -> bool {
-        self.leases.iter().any(|lease| lease.role == Role::Lost && lease.description.in_transaction)
-    }
-
     /// Whether callers are suffering, as opposed to meeting a full pool now and then.
     ///
     /// A healthy pool at 80% load often has a queue, and a wait of one or two leases' length is

@@ -135,8 +135,6 @@ impl<E> Examiner<E> {
             }
             _ if !is_short => (leak.unwrap_or(Cause::Healthy), None),
             _ if first_share == 0.0 => (Cause::Unknown, None),
-            // Statements that hang beside a forgotten transaction are most likely waiting for its locks.
-            _ if first == Cause::Stuck && evidence.has_lost_transaction() => (Cause::Leak, Some(first)),
             _ if first == Cause::Leak => (first, worth_naming(second, second_share)),
             _ => (first, leak.or(worth_naming(second, second_share))),
         }
