@@ -16,6 +16,7 @@ use crate::report::{Report, Verdict};
 use crate::scenarios::Alone;
 use crate::scenarios::hold::Hold;
 use crate::scenarios::leak::Leak;
+use crate::scenarios::locks::Locks;
 use crate::scenarios::size::Size;
 use crate::scenarios::stale::Stale;
 use crate::scenarios::starve::Starve;
@@ -65,7 +66,9 @@ enum Measurement {
     Stale(Alone<Stale>),
     /// A handler holds its connection across other work; release it first
     Hold(Alone<Hold>),
-    /// Those five in one report
+    /// A migration waits behind an idle transaction; lock_timeout, and commit first
+    Locks(Alone<Locks>),
+    /// The scenarios above in one report
     Lab(Story),
     /// Score the pool's diagnosis over seeded trials
     Diagnose(Trials),
@@ -86,6 +89,7 @@ impl Measurement {
             Self::Size(command) => command.run().await,
             Self::Stale(command) => command.run().await,
             Self::Hold(command) => command.run().await,
+            Self::Locks(command) => command.run().await,
             Self::Lab(command) => command.run().await,
             Self::Diagnose(command) => command.run().await,
             #[cfg(feature = "peers")]

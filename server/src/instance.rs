@@ -4,35 +4,23 @@
 //! take the next leak there for a slow handler.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use pgweir::{Builder, Error, ErrorKind, Pool};
+use pgweir::{Builder, Error, Pool};
 
+use crate::admin::Investigator;
 use crate::routes::OpenJobs;
 
 pub(crate) struct Instance {
     pub pool: Pool,
     pub open_jobs: OpenJobs,
-    connect_error: Mutex<Option<(Instant, Error)>>,
+    pub investigator: Investigator,
 }
 
 impl Instance {
     fn new(builder: &Builder) -> Result<Arc<Self>, Error> {
         let pool = builder.clone().build()?;
-        Ok(Arc::new(Self { pool, open_jobs: OpenJobs::default(), connect_error: Mutex::default() }))
-    }
-
-    /// Keeps the connect error behind a request's failure, if there is one.
-    pub fn note_failure(&self, error: &Error) {
-        let cause = if error.kind() == ErrorKind::Connect { Some(error) } else { error.connect_error() };
-        if let Some(cause) = cause {
-            *self.connect_error.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), cause.clone()));
-        }
-    }
-
-    /// The last connect error that a request met, and when.
-    pub fn last_connect_error(&self) -> Option<(Instant, Error)> {
-        self.connect_error.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        Ok(Arc::new(Self { pool, open_jobs: OpenJobs::default(), investigator: Investigator::default() }))
     }
 }
 

@@ -96,6 +96,7 @@ impl Server {
             never = accept(public, &app, &connections, routes::handle) => match never {},
             never = accept(admin, &app, &connections, admin::handle) => match never {},
             never = admin::keep_history(&app) => match never {},
+            never = admin::investigate_when_stuck(&app) => match never {},
         }
         app.experiments.stop().await;
         if timeout(REQUEST_GRACE, connections.shutdown()).await.is_err() {

@@ -137,6 +137,8 @@ pub enum Bug {
     Hold,
     /// /order acquires a second connection while it holds the first
     Nested,
+    /// /checkout keeps its transaction open while it calls another service
+    Transaction,
 }
 
 /// The choices for validation on borrow.

@@ -4,6 +4,7 @@
 
 pub mod hold;
 pub mod leak;
+pub mod locks;
 pub mod size;
 pub mod stale;
 pub mod starve;

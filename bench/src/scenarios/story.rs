@@ -1,9 +1,10 @@
-//! `lab`: the five scenarios in one report, from the headline figures to the lessons.
+//! `lab`: the scenarios in one report, from the headline figures to the lessons.
 
 use anyhow::{Result, anyhow};
 
 use super::hold::Hold;
 use super::leak::Leak;
+use super::locks::Locks;
 use super::size::Size;
 use super::stale::Stale;
 use super::starve::Starve;
@@ -30,6 +31,9 @@ pub struct Story {
     /// Flags for hold
     #[arg(long, value_name = "FLAGS", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
     hold: String,
+    /// Flags for locks
+    #[arg(long, value_name = "FLAGS", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    locks: String,
     #[command(flatten)]
     common: Common,
 }
@@ -61,12 +65,14 @@ impl Story {
         let size = Chapter::<Size>::new("size", &self.size)?;
         let stale = Chapter::<Stale>::new("stale", &self.stale)?;
         let hold = Chapter::<Hold>::new("hold", &self.hold)?;
+        let locks = Chapter::<Locks>::new("locks", &self.locks)?;
         let pools = [
             starve.scenario.largest_pool(),
             leak.scenario.largest_pool(),
             size.scenario.largest_pool(),
             stale.scenario.largest_pool(),
             hold.scenario.largest_pool(),
+            locks.scenario.largest_pool(),
         ];
         let lab = self.common.open_lab(pools.into_iter().fold(0, usize::max)).await?;
         let chapters = [
@@ -75,6 +81,7 @@ impl Story {
             size.run(&lab).await?,
             stale.run(&lab).await?,
             hold.run(&lab).await?,
+            locks.run(&lab).await?,
         ];
 
         let named = |(chapter, findings): &(&str, Findings)| -> Vec<Run> {
@@ -82,7 +89,7 @@ impl Story {
         };
         let is_headline = |run: &Run| run.name.ends_with("before") || run.name.ends_with("after");
         let headline: Vec<_> = chapters[..2].iter().flat_map(named).filter(is_headline).collect();
-        let mut report = Report::new("An exhausted pool: five causes and their cures");
+        let mut report = Report::new("An exhausted pool: its causes and their cures");
         open(&mut report, &headline)?;
         report.summary("runs", Vec::from_iter(chapters.iter().flat_map(named).map(|run| run.summary())));
 
@@ -119,7 +126,7 @@ fn open(report: &mut Report, headline: &[Run]) -> Result<()> {
             still_out(broken[0]),
             still_out(broken[1]),
         ),
-        "Exhausted pools look alike at the peak but run dry for different reasons, so each of the five below has its \
+        "Exhausted pools look alike at the peak but run dry for different reasons, so each one below has its \
          own cure, and for none of them was it a bigger pool.",
     );
     let caption = "Both have every connection active and a queue. A starved pool drains, and a leaking one stays full.";

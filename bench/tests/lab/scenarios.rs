@@ -8,6 +8,7 @@ const LEAK: &str =
     "--pool 4 --rate 20 --fail-every 8 --timeout 500ms --leak-threshold 500ms --reclaim-after 800ms --duration 4s";
 const STALE: &str = "--pool 2 --server-limit 1s --idle 2500ms --lifetime 500ms";
 const HOLD: &str = "--pool 4 --rate 25 --rows 4 --decorate 250ms --duration 4s --timeout 3s";
+const LOCKS: &str = "--pool 3 --rate 25 --call 2400ms --duration 3s --timeout 700ms --lock-timeout 50ms";
 const SIZE: &str = "--cores 1 --spindles 0 --max-pool 4 --rounds 1 --duration 200ms";
 
 /// `harmless` are flags under which the fault does not arise. The three runs mostly sleep, so they overlap.
@@ -85,6 +86,12 @@ fn a_long_hold_fails_most_requests_and_releasing_first_fails_none() {
     passes_and_every_check_can_fail("hold", HOLD, "--rate 1");
 }
 
+#[test]
+fn a_blocked_migration_fills_a_pool_of_any_size_and_its_blocker_is_named() {
+    let finished = passes_and_every_check_can_fail("locks", LOCKS, "--call 1ms");
+    assert_eq!(run_names(&finished), ["before", "bigger", "lock-timeout", "after"]);
+}
+
 /// Whether the formula is right depends on the machine and on what else it is doing, so this asks only
 /// for what holds anywhere.
 #[test]
@@ -114,6 +121,7 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
         &format!("--size={SIZE}"),
         "--stale=--idle 10ms --pool 1",
         "--hold=--duration 200ms --rows 1",
+        "--locks=--duration 200ms --call 10ms --pool 1",
     ];
     let finished = run("lab", &flags);
     // Loads this short exhaust nothing, and the lab must say so.
@@ -128,10 +136,11 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
         "## Sizing",
         "## Stale",
         "## A long hold",
+        "## Locks",
         "## Which lever",
     ];
     assert!(parts.map(|part| report.find(part).unwrap_or_else(|| panic!("no {part}"))).is_sorted());
-    for scenario in ["starve", "leak", "size", "stale", "hold"] {
+    for scenario in ["starve", "leak", "size", "stale", "hold", "locks"] {
         assert!(report.contains(&format!("]({scenario}/{scenario}.svg)")));
         assert!(finished.file(&format!("{scenario}/{scenario}.svg")).starts_with("<svg"));
         assert!(finished.summary()[scenario]["runs"].is_array());

@@ -3,7 +3,7 @@
 use std::iter::repeat_n;
 
 use maud::{Markup, html};
-use pgweir::{Activity, Diagnosis, Holder};
+use pgweir::{Activity, Holder, QueueMode, Status};
 
 use crate::App;
 
@@ -11,8 +11,7 @@ const MOST_BOXES: usize = 40;
 const MOST_DOTS: usize = 60;
 
 /// `holders` is oldest first.
-pub(super) fn pool(app: &App, diagnosis: &Diagnosis, mut holders: Vec<Holder>) -> Markup {
-    let status = diagnosis.status;
+pub(super) fn pool(app: &App, status: Status, mut holders: Vec<Holder>) -> Markup {
     let boxes = status.max_size.min(MOST_BOXES);
     holders.truncate(boxes);
     // By backend and not by age, so that a connection keeps its place from one refresh to the next.
@@ -22,20 +21,18 @@ pub(super) fn pool(app: &App, diagnosis: &Diagnosis, mut holders: Vec<Holder>) -
         .chain(repeat_n(("upkeep", "connecting", "a connect is in flight"), status.connecting))
         .chain(std::iter::repeat(("unopened", "not open", "opened when needed")));
 
-    // For a nested acquire, the diagnosis names the lines whose holders are in the queue.
-    let is_nested = diagnosis.waiting_at.is_some() && !app.settings.hide_diagnosis;
-    let is_waiting = |holder: &Holder| {
-        let is_named = diagnosis.sites.iter().any(|(site, _)| *site == holder.site);
-        is_nested && is_named && holder.activity != Activity::RunningSql
+    let order = match status.queue_mode {
+        QueueMode::NewestFirst => "Overloaded, so the newest go first.",
+        _ => "Served in the order of arrival.",
     };
     html! {
         div.queues {
             (queue("for-worker", app.workers.queued(), "queued for a worker", "Not yet at the pool."))
-            (queue("for-connection", status.waiting, "waiting for a connection", "Each keeps its worker meanwhile."))
+            (queue("for-connection", status.waiting, "waiting for a connection", order))
         }
         div {
             ul.connections {
-                @for holder in &holders { (leased(holder, is_waiting(holder))) }
+                @for holder in &holders { (leased(holder)) }
                 @for (class, state, meaning) in others.take(boxes - holders.len()) {
                     li.(class) { b { (state) } small { (meaning) } }
                 }
@@ -47,8 +44,8 @@ pub(super) fn pool(app: &App, diagnosis: &Diagnosis, mut holders: Vec<Holder>) -
     }
 }
 
-fn leased(holder: &Holder, is_waiting: bool) -> Markup {
-    let (class, state) = match (is_waiting, holder.activity) {
+fn leased(holder: &Holder) -> Markup {
+    let (class, state) = match (holder.waiting_at.is_some(), holder.activity) {
         (true, _) => ("nested", "waiting for another".to_owned()),
         (false, Activity::RunningSql) => ("in-sql", holder.activity.to_string()),
         (false, Activity::Idle) => ("held", "held, not in SQL".to_owned()),

@@ -35,7 +35,7 @@ pub struct Experiment {
 }
 
 /// In the order of their buttons.
-pub static EXPERIMENTS: [Experiment; 5] = [
+pub static EXPERIMENTS: [Experiment; 6] = [
     Experiment {
         name: "light",
         cause: Cause::Healthy,
@@ -80,6 +80,15 @@ pub static EXPERIMENTS: [Experiment; 5] = [
         route: Route::Order { ms: 200 },
         clients_per_connection: 3,
         ramp_up: Duration::ZERO,
+    },
+    Experiment {
+        name: "locks",
+        cause: Cause::Stuck,
+        button: "Lock",
+        watch_for: "One holder is idle in a transaction, and the others wait in SQL for its lock. The server names it.",
+        route: Route::Checkout { ms: 60_000 },
+        clients_per_connection: 2,
+        ramp_up: Duration::from_secs(1),
     },
 ];
 

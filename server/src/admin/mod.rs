@@ -3,6 +3,7 @@
 mod drawing;
 mod experiments;
 mod history;
+mod investigator;
 mod page;
 mod readings;
 
@@ -15,6 +16,7 @@ use hyper::{Method, Request};
 pub(crate) use experiments::Experiments;
 pub use experiments::{EXPERIMENTS, Experiment};
 pub(crate) use history::{History, keep_history};
+pub(crate) use investigator::{Investigator, investigate_when_stuck};
 pub use readings::{Gauges, HolderView};
 
 use crate::reply::{self, Failure, Reply};
@@ -41,8 +43,13 @@ pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Result<
         "/refresh.js" => reply::text_as("text/javascript", include_str!("refresh.js")),
         "/gauges" => reply::json(&Gauges::read(&app)),
         "/holders" => reply::json(&HolderView::all(&app)),
+        "/investigate" => {
+            // It costs the database a connection, so another site's page may not ask for it.
+            origin::refuse_other_sites(request.headers())?;
+            reply::text_as("text/plain; charset=utf-8", investigator::ask(&app).await.text + "\n")
+        }
         "/metrics" => reply::text_as(pgweir::prometheus::CONTENT_TYPE, metrics(&app)),
-        _ => return Err(Failure::NotFound("/, /gauges, /holders and /metrics")),
+        _ => return Err(Failure::NotFound("/, /gauges, /holders, /investigate and /metrics")),
     };
     reply.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(OWN_FILES_ONLY));
     Ok(reply)

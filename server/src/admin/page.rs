@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::experiments::{EXPERIMENTS, LASTS, Progress};
 use super::history::{WINDOW, Waits};
+use super::investigator::Answer;
 use super::{Gauges, HolderView, PUT_BACK, drawing};
 use crate::App;
 use crate::instance::Instance;
@@ -33,6 +34,7 @@ pub(super) async fn whole(app: &App) -> Result<Markup, Failure> {
                 p #notice role="alert" hidden {}
                 header {
                     h1 { "The pool, live" }
+                    button #ask type="button" title="Calls pool.investigate()" { "Who blocks the holders?" }
                     label { input #paused type="checkbox" autocomplete="off"; " Pause" }
                 }
                 @if !is_mystery {
@@ -60,7 +62,7 @@ pub(super) async fn readings(app: &App) -> Result<Markup, Failure> {
     Ok(html! {
         @if !app.settings.hide_diagnosis { section #experiment { (experiment(app, progress.as_deref())) } }
         section #diagnosis { (explain(app, &instance, &diagnosis)) }
-        section #pool { (drawing::pool(app, &diagnosis, holders.clone())) }
+        section #pool { (drawing::pool(app, diagnosis.status, holders.clone())) }
         section #gauges { (tiles(app)) }
         section #history {
             h2 { "The last five minutes" }
@@ -111,8 +113,11 @@ fn explain(app: &App, instance: &Instance, diagnosis: &Diagnosis) -> Markup {
             }
             @for advice in instance.pool.advice() { p { span.badge.inconclusive { "advice" } " " (advice) } }
         }
-        @if let Some((at, error)) = instance.last_connect_error() {
-            p { span.badge.inconclusive { "last connect error" } " " (at.elapsed().as_secs()) " s ago: " (error) }
+        @if let Some(error) = instance.pool.connect_error() {
+            p { span.badge.inconclusive { "last connect error" } " " (error) }
+        }
+        @if let Some(Answer { at, text }) = instance.investigator.latest() {
+            p #investigation { span.badge.inconclusive { "the server said, " (at.elapsed().as_secs()) " s ago" } " " (text) }
         }
     }
 }

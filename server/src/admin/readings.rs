@@ -1,6 +1,7 @@
 //! What `/gauges` and `/holders` give, as flat records that also fit a CSV file.
 
 use std::fmt;
+use std::panic::Location;
 use std::time::Duration;
 
 use pgweir::RetireReason;
@@ -129,6 +130,8 @@ pub struct HolderView {
     pub in_sql_ms: f64,
     /// What it is doing now.
     pub activity: String,
+    /// The line at which its borrower is waiting for a second connection, if it is.
+    pub waiting_at: Option<String>,
     /// The id of its process on the database server.
     pub backend_pid: i32,
     /// Its last statement, without the parameters.
@@ -146,7 +149,7 @@ impl HolderView {
             self.label.clone().unwrap_or_default(),
             format!("{:.2} s", self.age_ms / 1e3),
             format!("{:.2} s", self.in_sql_ms / 1e3),
-            self.activity.clone(),
+            self.waiting_at.as_ref().map_or(self.activity.clone(), |line| format!("waiting for another at {line}")),
             self.backend_pid.to_string(),
             self.last_statement.clone().unwrap_or_default(),
         ]
@@ -159,8 +162,10 @@ impl HolderView {
 
 impl From<pgweir::Holder> for HolderView {
     fn from(holder: pgweir::Holder) -> Self {
+        let line = |site: &Location<'_>| format!("{}:{}", site.file(), site.line());
         Self {
-            site: format!("{}:{}", holder.site.file(), holder.site.line()),
+            site: line(holder.site),
+            waiting_at: holder.waiting_at.map(line),
             label: holder.label.as_deref().map(str::to_owned),
             age_ms: millis(holder.age),
             in_sql_ms: millis(holder.in_sql),

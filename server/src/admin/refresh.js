@@ -55,3 +55,9 @@ buttons?.addEventListener("click", async ({ target }) => {
   refusal.hidden = !refusal.textContent;
   await refresh();
 });
+
+// The server keeps the answer, and the next reading shows it. A failure shows as that reading's own.
+document.getElementById("ask").addEventListener("click", () => {
+  paused.checked = false;
+  fetch("investigate").then(refresh, refresh);
+});

@@ -1,5 +1,6 @@
 //! The public listener: takes a worker, and gives the request to its handler.
 
+mod checkout;
 mod employees;
 mod jobs;
 mod orders;
@@ -36,22 +37,20 @@ pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Result<
 /// `has` says which bugs the handlers have for this request.
 pub(crate) async fn respond(app: &App, route: Route, has: impl Fn(Bug) -> bool) -> Result<Value, Error> {
     let _worker = app.workers.take().await;
-    let instance = app.current.get();
-    dispatch(app, &instance, route, has).await.inspect_err(|error| instance.note_failure(error))
-}
-
-async fn dispatch(app: &App, instance: &Instance, route: Route, has: impl Fn(Bug) -> bool) -> Result<Value, Error> {
-    let Instance { pool, open_jobs, .. } = instance;
+    let (instance, statements) = (app.current.get(), &app.settings.statements);
+    let Instance { pool, open_jobs, .. } = &*instance;
     Ok(match route {
         Route::Ping => json!("pong"),
         Route::Fast => queries::fast(pool).await?,
         Route::Slow { ms, label } => queries::slow(pool, ms, label).await?,
-        Route::Work => queries::work(pool, &app.settings.statements).await?,
+        Route::Work => queries::work(pool, statements).await?,
         Route::Job { items } if has(Bug::Leak) => jobs::leaky(pool, open_jobs, items).await?,
         Route::Job { items } => jobs::scoped(pool, open_jobs, items).await?,
         Route::Employees { count, ms } if has(Bug::Hold) => employees::holding(pool, count, ms).await?,
         Route::Employees { count, ms } => employees::releasing(pool, count, ms).await?,
         Route::Order { ms } if has(Bug::Nested) => orders::nested(pool, ms).await?,
         Route::Order { ms } => orders::sharing(pool, ms).await?,
+        Route::Checkout { ms } if has(Bug::Transaction) => checkout::committing_last(pool, statements, ms).await?,
+        Route::Checkout { ms } => checkout::committing_first(pool, statements, ms).await?,
     })
 }

@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use crate::reply::Failure;
 
-const ROUTES: &str = "/ping, /fast, /slow?ms=&label=, /work, /job?items=, /employees?count=&ms= and /order?ms=";
+const ROUTES: &str =
+    "/ping, /fast, /slow?ms=&label=, /work, /job?items=, /employees?count=&ms=, /order?ms= and /checkout?ms=";
 const MOST_MILLIS: u32 = 600_000;
 const MOST_ROWS: u32 = 10_000;
 const LONGEST_LABEL: u32 = 200;
@@ -29,6 +30,8 @@ pub enum Route {
     Employees { count: u32, ms: u32 },
     /// Spends `ms` on pricing an order, then records it.
     Order { ms: u32 },
+    /// Runs the statements that the server was given in a transaction, and spends `ms` in another service.
+    Checkout { ms: u32 },
 }
 
 #[derive(Deserialize)]
@@ -51,6 +54,7 @@ impl Route {
             Self::Job { .. } => "job",
             Self::Employees { .. } => "employees",
             Self::Order { .. } => "order",
+            Self::Checkout { .. } => "checkout",
         }
     }
 
@@ -67,6 +71,7 @@ impl Route {
             "/job" => Self::Job { items: items.unwrap_or(4) },
             "/employees" => Self::Employees { count: at_most("count", count.unwrap_or(100), MOST_ROWS)?, ms: ms(25)? },
             "/order" => Self::Order { ms: ms(100)? },
+            "/checkout" => Self::Checkout { ms: ms(100)? },
             _ => return Err(Failure::NotFound(ROUTES)),
         })
     }
@@ -81,7 +86,9 @@ impl fmt::Display for Route {
         write!(formatter, "/{}", self.name())?;
         match self {
             Self::Ping | Self::Fast | Self::Work => Ok(()),
-            Self::Slow { ms, label: None } | Self::Order { ms } => write!(formatter, "?ms={ms}"),
+            Self::Slow { ms, label: None } | Self::Order { ms } | Self::Checkout { ms } => {
+                write!(formatter, "?ms={ms}")
+            }
             Self::Slow { ms, label: Some(label) } => {
                 write!(
                     formatter,

@@ -33,7 +33,7 @@ async fn a_hidden_diagnosis_is_in_no_reply() {
     let server = serve(&["--pool", "1", "--acquire-timeout", "1s", "--bug", "leak", "--hide-diagnosis"]).await;
     get(server.public, "/buggy/job?items=0").await;
     assert_eq!(get(server.public, "/fast").await.json()["error"], "no connection");
-    for path in ["/", "/readings", "/gauges", "/holders", "/metrics"] {
+    for path in ["/", "/readings", "/gauges", "/holders", "/investigate", "/metrics"] {
         let body = get(server.admin, path).await.body;
         assert!(!["a leak", "\"leak\"", " leak<", ">leak<"].iter().any(|clue| body.contains(clue)), "{path}: {body}");
     }
@@ -99,4 +99,20 @@ async fn the_gauges_count_waits_and_connections_closed_as_idle_or_old() {
 
     let server = serve(&["--max-lifetime", "300ms"]).await;
     gauges_when(server, |gauges| gauges.closed_lifetime == 1 && gauges.closed_idle == 0).await;
+}
+
+#[tokio::test]
+async fn reading_the_page_costs_no_connection_and_a_crowd_of_investigations_costs_one() {
+    let network = Proxy::start(POSTGRES.address()).await.unwrap();
+    let server = serve_on(&POSTGRES.url_via(network.address()), &[], std::future::pending()).await;
+    assert!(!get(server.admin, "/").await.body.contains("the server said"));
+    let foreign = send_with(server.admin, "GET /investigate", "host: test\r\nsec-fetch-site: cross-site").await;
+    assert_eq!((Response::read(foreign).await.status, network.opened()), (403, 1));
+
+    network.delay_connects(std::time::Duration::from_millis(200));
+    let ask = || get(server.admin, "/investigate");
+    let (first, second, third) = tokio::join!(ask(), ask(), ask());
+    assert_eq!([first.body, second.body, third.body], ["no holder waits for a lock\n"; 3]);
+    assert!(get(server.admin, "/").await.body.contains("no holder waits for a lock"));
+    assert_eq!(network.opened(), 2);
 }

@@ -24,13 +24,14 @@ async fn each_button_leads_to_its_own_diagnosis_and_back_to_healthy() {
             Cause::Healthy => "/[1-9]\\d* requests succeeded and 0 failed/.test($('#experiment').innerText)",
             Cause::Overload => "$('.in-sql') && $('.for-connection i') && $('.for-worker i')",
             Cause::NestedAcquire => "$('.nested')?.innerText.includes('orders.rs:')",
+            Cause::Stuck => "/wait for an advisory lock held by .*checkout.rs/.test($('#investigation')?.innerText)",
             _ => "$('.held') && $('.for-connection i')",
         };
         let is_shown = format!("$('{button}').ariaPressed == 'true' && $('#cause').innerText == '{cause}'");
         browser.wait_until(&format!("{is_shown} && !!({evidence})")).await;
         assert_eq!(browser.eval("inView('#diagnosis') && inView('#pool')").await, true, "{cause}");
 
-        browser.click("button:last-child").await;
+        browser.click("#buttons :last-child").await;
         browser
             .wait_until("!$('[aria-pressed=true]') && $('#cause').innerText == 'healthy' && !$('#holders td')")
             .await;
@@ -44,8 +45,10 @@ async fn a_stopped_server_is_plain_wherever_the_page_is_scrolled() {
     let (stop, stopped) = oneshot::channel::<()>();
     let server = serve_on(&POSTGRES.url(), &[], async { stopped.await.unwrap() }).await;
     let browser = Browser::open(&page(server), PHONE).await;
+    browser.click("#ask").await;
+    browser.wait_until("$('#investigation')?.innerText.includes('no holder waits for a lock')").await;
     let looks_stopped = "inView('#notice') && $('#notice').innerText.startsWith('No answer') \
-                         && getComputedStyle($('main')).opacity < 0.5 && $('button').matches(':disabled')";
+                         && getComputedStyle($('main')).opacity < 0.5 && $('#buttons button').matches(':disabled')";
     browser.click("#paused").await;
     browser.wait_until("inView('#notice') && $('#notice').innerText.startsWith('Paused')").await;
     assert_eq!(browser.eval(looks_stopped).await, false);
@@ -84,7 +87,8 @@ async fn a_page_from_another_origin_starts_nothing() {
 async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_text() {
     let (server, _clients) = starved(&[]).await;
     let browser = Browser::open(&page(server), LAPTOP).await;
-    browser.wait_until("$('#diagnosis').innerText.includes('probably overload')").await;
+    // These statements never end, so the pool is soon stuck, and the server is asked why.
+    browser.wait_until("$('#investigation')?.innerText.includes('2 running SQL, waiting on Timeout: PgSleep')").await;
     let text = browser.eval("$('#pool').innerText + $('#holders').innerText").await.to_string();
     assert!(text.matches(MARKUP_LABEL).count() == 2 && text.contains("</td><script>"), "{text}");
     assert_eq!(browser.eval("$('#injected') === null").await, true);
