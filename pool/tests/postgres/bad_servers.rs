@@ -1,6 +1,6 @@
 //! Servers that are not PostgreSQL, or are broken. Each gets a clear error and no panic.
 
-use pgweir::{Builder, Error, ErrorKind, Pool};
+use pgweir::{Builder, Connection, Error, ErrorKind, Pool};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -37,12 +37,16 @@ async fn login_error(answers: Vec<Vec<u8>>, ssl_mode: &str) -> String {
     error.to_string()
 }
 
-/// Logs in, turns down the two questions that a new connection asks, and then says `answer`.
-async fn query_error(answer: Vec<u8>) -> Error {
+/// Logs in, turns down the two questions that a new connection asks, and then gives these answers.
+async fn connect(answers: &[Vec<u8>]) -> Connection {
     let ready = message(b'Z', b"I");
     let refusal = [message(b'E', b"VERROR\0C42883\0Mno\0\0"), ready.clone()].concat();
-    let answers = vec![[authentication(0, b""), ready].concat(), refusal.clone(), refusal, answer];
-    let mut connection = server(answers, "disable").await.connect().await.unwrap();
+    let opening = [[authentication(0, b""), ready].concat(), refusal.clone(), refusal];
+    server([&opening, answers].concat(), "disable").await.connect().await.unwrap()
+}
+
+async fn query_error(answer: Vec<u8>) -> Error {
+    let mut connection = connect(&[answer]).await;
     let error = timeout(PATIENCE, connection.simple_query("select 1")).await.unwrap().unwrap_err();
     assert!(connection.is_closed());
     error
@@ -105,5 +109,22 @@ async fn a_reply_that_does_not_fit_ends_the_connection() {
     ] {
         let error = query_error(answer).await;
         assert!(error.kind() == ErrorKind::OutcomeUnknown && error.to_string().contains(words), "{words}: {error:?}");
+    }
+}
+
+/// A pooler that loses its backend can say so with an ordinary error, and keep its client.
+#[tokio::test]
+async fn a_write_is_neither_sent_again_nor_called_failed_after_a_poolers_own_error() {
+    let [parsed, bound, no_rows] = [b'1', b'2', b'n'].map(|tag| message(tag, b""));
+    let ready = message(b'Z', b"I");
+    let described = [&parsed[..], &message(b't', b"\0\x01\0\0\0\x17"), &no_rows, &ready].concat();
+    let inserted = [&parsed[..], &bound, &no_rows, &message(b'C', b"INSERT 0 1\0"), &ready].concat();
+    for code in ["XX000", "08P01", "08006", "57P01", "58000"] {
+        let lost = [&message(b'E', format!("VERROR\0C{code}\0Mbackend lost\0\0").as_bytes())[..], &ready].concat();
+        let answers = [&described, &inserted, &lost, &described, &inserted].map(Vec::clone);
+        let mut connection = connect(&answers).await;
+        assert_eq!(connection.execute("insert", &[&1]).await.unwrap(), 1);
+        let error = connection.execute("insert", &[&1]).await.expect_err("it was sent again");
+        assert_eq!((error.kind(), error.code()), (ErrorKind::OutcomeUnknown, Some(code)));
     }
 }

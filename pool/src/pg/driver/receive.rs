@@ -193,8 +193,12 @@ impl Driver {
     fn handle_error(&mut self, owner: Option<Owner>) -> Result<(), Loss> {
         let Message::ErrorResponse(body) = self.wire.take()? else { return Err(Violation::Malformed.into()) };
         let error = DbError::parse(body.fields(), self.request.has_parameters)?;
-        match owner.filter(|_| !error.is_fatal()) {
+        // A pooler that has lost its backend cannot know whether the statement committed.
+        let is_in_doubt =
+            self.request.fate == Fate::Unknown && error.is_poolers_trouble() && !self.session.is_console();
+        match owner {
             None => return Err(Loss::Dismissed(error)),
+            Some(_) if error.is_fatal() || is_in_doubt => return Err(Loss::Dismissed(error)),
             Some(Owner::Reset) => return Err(Loss::ResetFailed(error)),
             Some(Owner::Upkeep) => return Err(Loss::RollbackFailed(error)),
             // Unless the transaction has been dropped meanwhile.

@@ -101,6 +101,12 @@ impl DbError {
         matches!(self.severity(), "FATAL" | "PANIC")
     }
 
+    /// Whether this is a pooler's report that it has trouble with its backend. PostgreSQL's own errors
+    /// always name the function that raised them.
+    pub(crate) fn is_poolers_trouble(&self) -> bool {
+        self.routine().is_none() && self.is_in_class(&["08", "57", "58", "XX"])
+    }
+
     pub(crate) fn is_in_class(&self, classes: &[&str]) -> bool {
         classes.iter().any(|class| self.code().starts_with(class))
     }
