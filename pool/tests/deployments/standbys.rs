@@ -51,6 +51,7 @@ async fn a_commit_whose_wait_for_a_standby_was_cancelled_is_not_reported_as_done
         match way {
             "a statement" => lease.execute(INSERT, &[]).await.map(drop),
             "a script" => lease.batch_execute(INSERT).await,
+            "with warnings off" => lease.batch_execute(&format!("set client_min_messages = error; {INSERT}")).await,
             "a pipeline" => {
                 let mut pipeline = lease.pipeline().await?;
                 pipeline.push(INSERT, &[]).await?;
@@ -67,9 +68,9 @@ async fn a_commit_whose_wait_for_a_standby_was_cancelled_is_not_reported_as_done
     let postgres = Postgres::builder().setting("synchronous_standby_names", "absent").start().unwrap();
     postgres.psql("set synchronous_commit = local; create table written (n int4)").unwrap();
     let pool = builder(&postgres.url()).query_timeout(Duration::from_secs(1)).build().unwrap();
-    let ways = ["a statement", "a script", "a pipeline", "a transaction"];
+    let ways = ["a statement", "a script", "a pipeline", "a transaction", "with warnings off"];
     let told = futures_util::future::join_all(ways.map(|way| write(&pool, way))).await;
-    assert_eq!(postgres.psql("select count(*) from written").unwrap(), "4");
+    assert_eq!(postgres.psql("select count(*) from written").unwrap(), "5");
     for (way, told) in ways.into_iter().zip(told) {
         let error = told.expect_err(way);
         assert!(error.kind() == ErrorKind::OutcomeUnknown && error.to_string().contains("standby"), "{way}: {error}");

@@ -185,7 +185,7 @@ impl Attempt<'_> {
         let (wire, session, backend) = Login::new(self.dialer, self.host(), stream).run(route).await?;
         let mut driver = Driver::new(wire, session, backend, context.log.clone());
         let survey = self.survey(&mut driver).await.map_err(Failure::FirstQuery)?;
-        driver.set_peer(survey.peer, survey.round_trip);
+        driver.set_peer(survey.peer, survey.round_trip, survey.waits_for_standby);
         let mode = ServerMode::at_start(&mut driver).await.map_err(Failure::FirstQuery)?;
         if !hosts::suits(self.target, mode) {
             timeout(BRIEF_GOODBYE, driver.close()).await.unwrap_or_default();

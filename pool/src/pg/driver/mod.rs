@@ -46,6 +46,8 @@ pub(crate) struct Driver {
     loss: Option<Loss>,
     session: Session,
     peer: Peer,
+    /// The server has synchronous standbys, which a commit waits for.
+    waits_for_standby: bool,
     timer: Timer,
     trace: Trace,
     backend: Arc<CancelKey>,
@@ -117,6 +119,7 @@ impl Driver {
             loss: None,
             session,
             peer: Peer::default(),
+            waits_for_standby: false,
             timer: Timer::default(),
             trace: Trace::new(log),
             backend,
@@ -316,8 +319,9 @@ impl Driver {
         self.peer
     }
 
-    pub fn set_peer(&mut self, peer: Peer, round_trip: Duration) {
+    pub fn set_peer(&mut self, peer: Peer, round_trip: Duration, waits_for_standby: bool) {
         self.peer = peer;
+        self.waits_for_standby = waits_for_standby;
         self.monitor.set_round_trip(round_trip);
     }
 

@@ -154,7 +154,12 @@ impl Driver {
                 Progress::Reply(Reply::Acknowledged)
             }
             (_, READY_FOR_QUERY_TAG) => {
-                self.monitor.set_in_transaction(replies.status() != TransactionStatus::Idle);
+                let is_idle = replies.status() == TransactionStatus::Idle;
+                self.monitor.set_in_transaction(!is_idle);
+                // `client_min_messages` can hide the warning that our cancel ended the wait for a standby.
+                if self.timer.has_run_out() && self.waits_for_standby && is_idle && self.request.fate == Fate::Unknown {
+                    self.request.failure.get_or_insert(Error::new(Problem::Unreplicated(None)));
+                }
                 if matches!(self.begin, Begin::Sent) {
                     self.begin = Begin::Nothing;
                 }
@@ -179,7 +184,7 @@ impl Driver {
                 log_notice(&notice);
                 // The server goes on to report success, although the standby may never get the commit.
                 if notice.routine() == Some("SyncRepWaitForLSN") && notice.severity() == "WARNING" {
-                    self.request.failure.get_or_insert(Error::new(Problem::Unreplicated(notice)));
+                    self.request.failure.get_or_insert(Error::new(Problem::Unreplicated(Some(notice))));
                 }
             }
             Message::ParameterStatus(body) => self.session.report(&body)?,

@@ -58,6 +58,11 @@ impl Timer {
         }
     }
 
+    /// Whether the current request has been cancelled for being late.
+    pub fn has_run_out(&self) -> bool {
+        self.give_up_at.is_some()
+    }
+
     pub fn is_cancelling(&self) -> bool {
         self.cancel.is_some()
     }

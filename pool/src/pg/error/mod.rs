@@ -101,7 +101,7 @@ pub(crate) enum Problem {
     )]
     Uninvestigated { limit: Duration, shortage: Arc<Shortage<Error>> },
     #[error("the commit was cancelled while it waited for a synchronous standby, so a failover could lose it")]
-    Unreplicated(DbError),
+    Unreplicated(Option<DbError>),
     #[error(transparent)]
     Misuse(#[from] Misuse),
     #[error(transparent)]
@@ -232,7 +232,7 @@ impl std::error::Error for Error {
             Problem::Server(error)
             | Problem::QueryTimeout { error, .. }
             | Problem::Deadline { error: Some(error), .. }
-            | Problem::Unreplicated(error) => Some(error),
+            | Problem::Unreplicated(Some(error)) => Some(error),
             Problem::Lost { loss, .. } => loss.cause(),
             Problem::Connect(error) => error.cause(),
             Problem::Conversion(Conversion::Parameter { source, .. } | Conversion::Column { source, .. })

@@ -12,7 +12,8 @@ use crate::pg::statements::{Column, Rows};
 /// A standby refuses every query if the default is `serializable`.
 const ANY_SERVER: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
-const BACKEND: &str = "SELECT pg_catalog.pg_backend_pid()";
+const BACKEND: &str =
+    "SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_setting('synchronous_standby_names', true) <> ''";
 
 const LIMITS: &str = "\
     SELECT (extract(epoch FROM pg_catalog.current_setting('idle_session_timeout', true)::interval) * 1000)::int8, \
@@ -54,6 +55,7 @@ const MODE: &str = "\
 pub(crate) struct Survey {
     pub peer: Peer,
     pub round_trip: Duration,
+    pub waits_for_standby: bool,
     pub idle_session_timeout: Option<Duration>,
     /// The most connections that the server, the database and the role allow.
     pub connection_limit: Option<usize>,
@@ -76,17 +78,32 @@ impl Survey {
     /// Finds out whether there is a pooler in between, which is all that a connection without a pool needs.
     pub async fn of_peer(driver: &mut Driver) -> Result<Self, Error> {
         let started = Instant::now();
-        let [pid] = ask(driver, BACKEND).await?;
+        let [pid, has_standbys] = ask(driver, BACKEND).await?;
         // A pooler cannot hand on one backend's cancel key, so it makes up a process id.
         let is_direct = pid == Some(driver.monitor().backend_pid().to_string());
         let peer = if is_direct { Peer::Backend } else { Peer::Pooler };
-        Ok(Self { peer, round_trip: started.elapsed(), ..Self::default() })
+        let waits_for_standby = has_standbys.is_some_and(|answer| answer == "t");
+        Ok(Self { peer, round_trip: started.elapsed(), waits_for_standby, ..Self::default() })
     }
 
-    pub async fn for_pool(driver: &mut Driver) -> Result<Self, Error> {
+    /// `options` is that of the connection string.
+    pub async fn for_pool(driver: &mut Driver, options: &str) -> Result<Self, Error> {
+        let at_login = driver.session().parameters().clone();
         let survey = Self::of_peer(driver).await?;
         let [idle_millis, limit] = ask(driver, LIMITS).await?.map(|text| text?.parse::<u64>().ok());
-        let [settings, identity] = ask(driver, SESSION_SETTINGS).await?.map(Option::unwrap_or_default);
+        let mut presets = Presets::default();
+        for row in ask_rows::<2>(driver, SESSION_SETTINGS).await? {
+            let (name, value): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
+            // A pooler gives every backend the values that it announced at login, and those that we asked for.
+            let is_everywhere = at_login.get(name).is_some_and(|announced| announced == value)
+                || text::mentions(options, &name.to_ascii_lowercase());
+            match (name, value) {
+                ("session_authorization", _) | ("role", "none") if survey.peer == Peer::Backend => {}
+                ("role", "none") => presets.restore(name, "NULL"),
+                _ if is_everywhere => presets.restore(name, &escape_literal(value)),
+                _ => presets.restore_where_found(name, value),
+            }
+        }
         Ok(Self {
             idle_session_timeout: idle_millis.filter(|millis| *millis > 0).map(Duration::from_millis),
             connection_limit: limit.map(|limit| limit as usize),
