@@ -146,3 +146,22 @@ async fn an_investigation_names_the_blocker_but_not_its_lease_and_needs_a_free_b
     let error = pool.within(Duration::from_millis(300)).investigate().await.unwrap_err();
     assert!(error.to_string().contains("a pooler"), "{error}");
 }
+
+/// `pg_dump` leaves settings like these. On the backend that has them, they look just like a `connect_query`'s.
+#[tokio::test]
+async fn what_another_client_left_on_one_backend_is_not_spread_to_the_rest() {
+    let postgres = Postgres::start().unwrap();
+    let pgbouncer = PgBouncer::start(&postgres, &[]).unwrap();
+    let url = postgres.url_via(pgbouncer.address());
+    let mut other = builder(&url).connect().await.unwrap();
+    other.batch_execute("set search_path = ''; set work_mem = '7MB'; set role pg_monitor").await.unwrap();
+    let pool = builder(&url).max_size(1).build().unwrap();
+    let look = "select concat_ws(' ', current_user, current_schema, current_setting('work_mem'))";
+    assert_eq!(text_of(&pool, look).await, "pg_monitor 7MB");
+
+    // While that backend is taken, PgBouncer opens another.
+    other.batch_execute("begin").await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(text_of(&pool, look).await, "postgres public 4MB");
+    }
+}

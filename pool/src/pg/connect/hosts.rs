@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::pg::config::Target;
 use crate::pg::driver::Peer;
+use crate::pg::reuse::Presets;
 use crate::pg::reuse::survey::{ServerMode, Survey};
 
 /// A host that leaves a connect unanswered for this long goes to the back, so that a dead primary
@@ -21,7 +22,7 @@ struct Memory {
     silent_since: Option<Instant>,
     survey: Option<(Arc<Survey>, Instant)>,
     /// What a pooler had set up when we first met it.
-    pooler_settings: Option<String>,
+    pooler_settings: Option<Presets>,
 }
 
 /// Hosts are named by their place in the connection string.
@@ -65,7 +66,7 @@ impl Hosts {
     pub fn surveyed(&self, index: usize, mut survey: Survey) -> Arc<Survey> {
         let memory = &mut self.0.lock()[index];
         if survey.peer == Peer::Pooler {
-            survey.restore = memory.pooler_settings.get_or_insert(survey.restore).clone();
+            survey.presets = memory.pooler_settings.get_or_insert(survey.presets).clone();
         }
         memory.survey.insert((Arc::new(survey), Instant::now())).0.clone()
     }

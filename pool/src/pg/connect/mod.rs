@@ -193,7 +193,7 @@ impl Attempt<'_> {
         }
         let statements = Statements::new(context.hints.clone(), context.options.statement_cache);
         let (policy, can_name) = (self.policy(&driver), statements.can_name(&driver));
-        let reuse = Reuse::new(policy, &survey.restore, can_name, context.sequences.clone(), mode);
+        let reuse = Reuse::new(policy, survey.presets.clone(), can_name, context.sequences.clone(), mode);
         let mut connection = Connection::new(driver, statements, reuse, context.clone());
         connection.set_up(self.purpose != Purpose::Investigation).await?;
         Ok((connection, survey))
@@ -231,20 +231,19 @@ impl Attempt<'_> {
     }
 
     async fn survey(&self, driver: &mut Driver) -> Result<Arc<Survey>, Error> {
-        let Dialer { hosts, context, .. } = &**self.dialer;
+        let Dialer { hosts, context, config } = &**self.dialer;
         if let Some(survey) = hosts.survey(self.index) {
             return Ok(survey);
         }
         if self.purpose != Purpose::Pool {
             return Ok(Arc::new(Survey::of_peer(driver).await?));
         }
-        let mut survey = Survey::for_pool(driver).await?;
+        let mut survey = Survey::for_pool(driver, config.options.as_deref().unwrap_or_default()).await?;
         context.sequences.set_some_are_cached(survey.has_cached_sequences);
         if survey.peer == driver::Peer::Pooler {
             // A pooler can be told to ignore start-up settings that it does not know.
             for (name, value) in &context.options.settings {
-                let (name, value) = (escape_literal(name), escape_literal(value));
-                survey.restore += &format!(", pg_catalog.set_config({name}, {value}, false)");
+                survey.presets.restore(name, &escape_literal(value));
             }
         }
         Ok(hosts.surveyed(self.index, survey))

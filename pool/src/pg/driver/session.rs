@@ -76,6 +76,10 @@ impl Session {
         self.reported.get(name).map(String::as_str)
     }
 
+    pub fn parameters(&self) -> &BTreeMap<String, String> {
+        &self.reported
+    }
+
     /// PgBouncer's console is no database. It has no catalog to ask and no session to reset.
     pub fn is_console(&self) -> bool {
         self.parameter("server_version").is_some_and(|version| version.ends_with("/bouncer"))

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use pgweir_engine::Condition;
 use reset::Reset;
-pub(crate) use reset::Sequences;
+pub(crate) use reset::{Presets, Sequences};
 use survey::ServerMode;
 use verdict::{Leftovers, ResetNeed, classify_release};
 
@@ -53,12 +53,10 @@ pub(crate) struct Reuse {
 }
 
 impl Reuse {
-    /// `restore` is from the [`Survey`](survey::Survey).
-    ///
     /// A reset is owed from the start. A pooler's backends have had other clients, and a server that
     /// refuses the reset should be found out before anyone borrows.
-    pub fn new(policy: Policy, restore: &str, can_name: bool, sequences: Arc<Sequences>, mode: ServerMode) -> Self {
-        let reset = Reset::new(restore, can_name);
+    pub fn new(policy: Policy, presets: Presets, can_name: bool, sequences: Arc<Sequences>, mode: ServerMode) -> Self {
+        let reset = Reset::new(presets, can_name);
         Self {
             policy,
             reset,

@@ -4,8 +4,11 @@
 //! between. If one of them fails, the server skips everything up to the Sync. So the borrower's
 //! statement never runs under the last borrower's role.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+
+use postgres_protocol::escape::escape_literal;
 
 use crate::pg::driver::Driver;
 use crate::pg::statements::text;
@@ -16,8 +19,9 @@ use crate::pg::wire::send::NO_ARGUMENTS;
 ///
 /// It has a transaction of its own, or a failure of the statement behind it would roll the reset
 /// back. It names an isolation level because a standby refuses `serializable`, which may be the default.
-const RESET: [&str; 9] = [
+const RESET: [&str; 10] = [
     "BEGIN ISOLATION LEVEL READ COMMITTED",
+    MARK,
     "CLOSE ALL",
     "SET SESSION AUTHORIZATION DEFAULT",
     "RESET ALL",
@@ -27,14 +31,48 @@ const RESET: [&str; 9] = [
     DISCARD_SEQUENCES,
     "COMMIT",
 ];
+/// The start of a statement that most sessions do not need. See [`Presets::restore_where_found`].
+const MARK: &str = "SELECT NULL";
 /// Before the minor releases of late 2024, `SET SESSION AUTHORIZATION` also cleared a role that the
 /// session had started with. Setting `role` to NULL is `RESET ROLE`, which puts it back.
 const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all(), pg_catalog.set_config('role', NULL, false)";
 const DISCARD_SEQUENCES: &str = "DISCARD SEQUENCES";
 
-pub(super) struct Reset {
-    /// [`UNLOCK`], followed by the calls that put back what a pooler or a login trigger had set.
+/// The settings that a pooler or a login trigger had made, as the two statements that keep them through a reset.
+#[derive(Clone, Debug)]
+pub(crate) struct Presets {
+    mark: String,
     unlock_and_restore: String,
+}
+
+impl Default for Presets {
+    fn default() -> Self {
+        Self { mark: MARK.into(), unlock_and_restore: UNLOCK.into() }
+    }
+}
+
+impl Presets {
+    /// `expression` is SQL. If it gives NULL, the setting gets its start-up value.
+    pub fn restore(&mut self, name: &str, expression: &str) {
+        self.unlock_and_restore += &format!(", pg_catalog.set_config({}, {expression}, false)", escape_literal(name));
+    }
+
+    /// Behind a pooler, a setting that another client has left on one backend looks just like one that
+    /// the pooler makes on all. So it is put back only on the backends that have been seen to have it.
+    ///
+    /// Those are marked with a custom setting. A reset empties that, but nothing makes it NULL again.
+    pub fn restore_where_found(&mut self, name: &str, value: &str) {
+        let mark = format!("'pgweir.had_{:x}'", BuildHasherDefault::<DefaultHasher>::new().hash_one((name, value)));
+        let (quoted_name, value) = (escape_literal(name), escape_literal(value));
+        self.mark += &format!(
+            ", CASE pg_catalog.current_setting({quoted_name}) WHEN {value} THEN pg_catalog.set_config({mark}, '', true) END"
+        );
+        self.restore(name, &format!("CASE WHEN pg_catalog.current_setting({mark}, true) IS NOT NULL THEN {value} END"));
+    }
+}
+
+pub(super) struct Reset {
+    presets: Presets,
     /// The statements' names on the server, if it may keep them.
     names: Option<[Box<str>; RESET.len()]>,
     prepared: [bool; RESET.len()],
@@ -43,10 +81,10 @@ pub(super) struct Reset {
 }
 
 impl Reset {
-    pub fn new(restore: &str, can_name: bool) -> Self {
+    pub fn new(presets: Presets, can_name: bool) -> Self {
         let prefix = fastrand::u64(..);
         let names = can_name.then(|| std::array::from_fn(|index| format!("w{prefix:x}_reset{index}").into()));
-        Self { unlock_and_restore: format!("{UNLOCK}{restore}"), names, prepared: Default::default(), deallocations: 0 }
+        Self { presets, names, prepared: Default::default(), deallocations: 0 }
     }
 
     pub fn queue(&mut self, driver: &mut Driver, sequences: &Sequences) {
@@ -57,7 +95,9 @@ impl Reset {
         for (index, sql) in RESET.into_iter().enumerate() {
             let sql = match sql {
                 DISCARD_SEQUENCES if !sequences.should_discard() => continue,
-                UNLOCK => &self.unlock_and_restore,
+                MARK if self.presets.mark == MARK => continue,
+                MARK => &self.presets.mark,
+                UNLOCK => &self.presets.unlock_and_restore,
                 other => other,
             };
             let Some(names) = &self.names else {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use postgres_protocol::escape::escape_literal;
 use postgres_types::Type;
 
-use crate::pg::driver::{Driver, Peer, Reply};
-use crate::pg::error::{Error, ErrorKind};
-use crate::pg::statements::{Column, Rows};
+use super::reset::Presets;
+use crate::pg::driver::{Driver, Peer};
+use crate::pg::error::Error;
+use crate::pg::statements::{Column, Row, Rows, text};
 
 /// A standby refuses every query if the default is `serializable`.
 const ANY_SERVER: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
@@ -27,14 +29,12 @@ const LIMITS: &str = "\
     FROM pg_catalog.pg_roles r, pg_catalog.pg_database d \
     WHERE r.rolname = session_user AND d.datname = pg_catalog.current_database()";
 
-/// `RESET ALL` returns to the start-up values. What a pooler or a login trigger has set since, it
-/// loses. This gives the calls that put those back, and then the ones for the user and the role.
+/// `RESET ALL` returns to the start-up values, and so loses these, which a pooler or a login trigger
+/// has set since. The user and the role come last, because they may take away the right to set the rest.
 const SESSION_SETTINGS: &str = "\
-    SELECT (SELECT pg_catalog.string_agg(pg_catalog.format(', pg_catalog.set_config(%L, %L, false)', name, setting), '') \
-        FROM pg_catalog.pg_settings WHERE source = 'session' \
-          AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable')), \
-      pg_catalog.format(', pg_catalog.set_config(%L, %L, false), pg_catalog.set_config(%L, %L, false)', \
-        'session_authorization', session_user, 'role', pg_catalog.current_setting('role'))";
+    SELECT name, pg_catalog.current_setting(name) FROM pg_catalog.pg_settings WHERE source = 'session' \
+      AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable') \
+    UNION ALL VALUES ('session_authorization', session_user::text), ('role', pg_catalog.current_setting('role'))";
 
 const CACHED_SEQUENCES: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqcache > 1)";
 
@@ -59,8 +59,7 @@ pub(crate) struct Survey {
     pub idle_session_timeout: Option<Duration>,
     /// The most connections that the server, the database and the role allow.
     pub connection_limit: Option<usize>,
-    /// Calls of `set_config`, each after a comma, that a reset must end with.
-    pub restore: String,
+    pub presets: Presets,
     pub has_cached_sequences: bool,
 }
 
@@ -107,7 +106,7 @@ impl Survey {
         Ok(Self {
             idle_session_timeout: idle_millis.filter(|millis| *millis > 0).map(Duration::from_millis),
             connection_limit: limit.map(|limit| limit as usize),
-            restore: if survey.peer == Peer::Pooler { settings + &identity } else { settings },
+            presets,
             has_cached_sequences: has_cached_sequences(driver).await?,
             ..survey
         })
@@ -143,30 +142,26 @@ impl ServerMode {
     }
 }
 
-/// The values of a query's one row, as text. Some servers speak the protocol and lack the catalog, or
-/// deny it to us, and then there are none.
+/// The values of a query's one row.
 async fn ask<const WIDTH: usize>(driver: &mut Driver, sql: &str) -> Result<[Option<String>; WIDTH], Error> {
+    let row = ask_rows::<WIDTH>(driver, sql).await?.pop();
+    Ok(std::array::from_fn(|index| row.as_ref()?.try_get(index).ok()))
+}
+
+/// A query's rows, as text. Some servers speak the protocol and lack the catalog, or deny it to us,
+/// and then there are none.
+async fn ask_rows<const WIDTH: usize>(driver: &mut Driver, sql: &str) -> Result<Vec<Row>, Error> {
     let columns: Arc<[Column]> = [const { Type::TEXT }; WIDTH].map(Column::unnamed).into();
-    let mut values = [const { None }; WIDTH];
     if driver.session().is_console() {
-        return Ok(values);
+        return Ok(Vec::new());
     }
     driver.settle().await?;
     driver.queue_script(&format!("{ANY_SERVER}; {sql}"));
-    loop {
-        match driver.next_reply().await {
-            Ok(Some(Reply::Rows(messages, count))) => {
-                for row in Rows::read(driver, &columns, messages, count)? {
-                    values = std::array::from_fn(|index| row.try_get(index).ok());
-                }
-            }
-            Ok(Some(_)) => {}
-            Ok(None) => return Ok(values),
-            Err(error) if error.kind() == ErrorKind::Server => {
-                tracing::debug!(target: "pgweir", %error, "the server would not describe itself");
-                return Ok(values);
-            }
-            Err(error) => return Err(error),
+    match Rows::read_all(driver, &columns).await {
+        Err(error) if error.is_from_server() => {
+            tracing::debug!(target: "pgweir", %error, "the server would not describe itself");
+            Ok(Vec::new())
         }
+        answer => answer,
     }
 }

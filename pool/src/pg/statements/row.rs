@@ -8,7 +8,7 @@ use bytes::Bytes;
 use postgres_types::{FromSql, WrongType};
 
 use super::statement::Column;
-use crate::pg::driver::Driver;
+use crate::pg::driver::{Driver, Reply};
 use crate::pg::error::{Conversion, Error, Misuse, Violation};
 use crate::pg::wire::frame::HEADER_LENGTH;
 
@@ -40,6 +40,17 @@ impl Rows {
     /// Checks whole DataRow messages against the columns, so that reading a value cannot go out of bounds.
     pub fn read(driver: &mut Driver, columns: &Arc<[Column]>, messages: Bytes, count: usize) -> Result<Self, Error> {
         Self::new(columns.clone(), messages, count).map_err(|violation| driver.lose(violation.into()))
+    }
+
+    /// All the rows of one of the connection's own queries.
+    pub async fn read_all(driver: &mut Driver, columns: &Arc<[Column]>) -> Result<Vec<Row>, Error> {
+        let mut rows = Vec::new();
+        while let Some(reply) = driver.next_reply().await? {
+            if let Reply::Rows(messages, count) = reply {
+                rows.extend(Self::read(driver, columns, messages, count)?);
+            }
+        }
+        Ok(rows)
     }
 
     fn new(columns: Arc<[Column]>, messages: Bytes, count: usize) -> Result<Self, Violation> {

@@ -13,7 +13,7 @@ use postgres_types::{Field, Kind, Oid, Type};
 use super::arguments;
 use super::row::{Row, Rows};
 use super::statement::{Column, innermost};
-use crate::pg::driver::{Driver, Reply};
+use crate::pg::driver::Driver;
 use crate::pg::error::Error;
 use crate::pg::wire::replies::Owner;
 
@@ -162,11 +162,5 @@ async fn look_up(driver: &mut Driver, oids: &[Oid]) -> Result<Vec<Row>, Error> {
     let columns: Arc<[Column]> = LOOK_UP_COLUMNS.map(Column::unnamed).into();
     driver.wire().run_unnamed(LOOK_UP, &arguments::encode(&[Type::OID_ARRAY], &[&oids])?, Owner::Caller);
     driver.ask_for_replies();
-    let mut rows = Vec::new();
-    while let Some(reply) = driver.next_reply().await? {
-        if let Reply::Rows(messages, count) = reply {
-            rows.extend(Rows::read(driver, &columns, messages, count)?);
-        }
-    }
-    Ok(rows)
+    Rows::read_all(driver, &columns).await
 }
