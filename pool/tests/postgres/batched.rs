@@ -99,6 +99,14 @@ async fn a_lone_read_is_read_only_too_and_neither_finds_nor_leaves_state() {
         assert_eq!(pool.batched().query_one("select current_user", &[]).await.unwrap().get::<_, &str>(0), "postgres");
     }
     assert!(database.value::<bool>("select pg_try_advisory_lock(1)").await);
+    // A rollback does not undo these.
+    for sql in ["prepare mine as select 1", "do 'begin prepare mine as select 1; end'"] {
+        pool.batched().query(sql, &[]).await.unwrap();
+        assert!(
+            pool.query("select from pg_prepared_statements where from_sql", &[]).await.unwrap().is_empty(),
+            "{sql}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -50,6 +50,8 @@ pub(crate) struct Traces {
     /// It may have made statements with SQL's `PREPARE`, which the usual reset keeps.
     pub may_have_prepared: bool,
     pub loaded_library: bool,
+    /// It may have chosen the numbers that `random()` will give.
+    pub set_seed: bool,
     /// It may have made a sequence, or changed how many values one caches.
     pub may_have_changed_sequence: bool,
     pub write_refused: bool,

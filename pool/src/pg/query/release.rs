@@ -100,6 +100,10 @@ impl Connection {
                 self.driver.run_script("DEALLOCATE ALL").await.map_err(unfit)?;
             }
             self.send_preamble().await.map_err(unfit)?;
+            if traces.set_seed {
+                let reseed = format!("SELECT pg_catalog.setseed({})", fastrand::f64());
+                self.driver.run_script(&reseed).await.map_err(unfit)?;
+            }
             if traces.may_have_changed_sequence {
                 let cached = has_cached_sequences(&mut self.driver).await.map_err(unfit)?;
                 self.reuse.sequences().set_some_are_cached(cached);

@@ -46,7 +46,7 @@ impl Connection {
 
     pub(super) fn note_statement(&mut self, sql: &str) {
         self.driver.begin_statement(sql);
-        self.reuse.note_statement(sql);
+        self.reuse.note_statement(&mut self.driver, sql);
     }
 
     /// Has this SQL described afresh the next time that it is run.

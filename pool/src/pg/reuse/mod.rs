@@ -94,7 +94,8 @@ impl Reuse {
         }
     }
 
-    pub fn note_statement(&mut self, sql: &str) {
+    pub fn note_statement(&mut self, driver: &mut Driver, sql: &str) {
+        driver.session_mut().traces.set_seed |= text::mentions(sql, "setseed");
         self.sequences.note_statement(sql);
         if self.policy == Policy::Reset && text::mentions(sql, "advisory_lock") {
             self.used = Use::TookLock;
@@ -103,8 +104,10 @@ impl Reuse {
 
     /// Spares the next borrower a reset, after work that was all rolled back and holds no lock.
     pub fn vouch_for_session(&mut self, driver: &Driver) {
-        // That work also freed any lock that the hook had taken. And a pooler has other backends.
-        if self.policy == Policy::Reset && driver.peer() == Peer::Backend {
+        let traces = driver.session().traces;
+        let outlasts_rollback = traces.may_have_prepared || traces.loaded_library || traces.set_seed;
+        // With a hook, that work has also freed any lock that the hook took. And a pooler has other backends.
+        if self.policy == Policy::Reset && driver.peer() == Peer::Backend && !outlasts_rollback {
             self.used = Use::LeftNoTrace;
         }
     }

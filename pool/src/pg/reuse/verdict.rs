@@ -42,7 +42,9 @@ pub(super) fn classify_release(left: Leftovers<'_>) -> Condition {
         _ if traces.write_refused => Condition::Suspect,
         (None, Parting::Unfinished) => Condition::Dirty,
         _ if traces.mode_reported || reset == ResetNeed::Now => Condition::Dirty,
-        _ if resets && (traces.may_have_prepared || traces.may_have_changed_sequence) => Condition::Dirty,
+        _ if resets && (traces.may_have_prepared || traces.may_have_changed_sequence || traces.set_seed) => {
+            Condition::Dirty
+        }
         _ if resets => Condition::Untidy,
         _ => Condition::Ready,
     }
