@@ -45,6 +45,15 @@ async fn a_sequences_last_value_is_forgotten() {
 }
 
 #[tokio::test]
+async fn a_cached_sequences_last_value_is_forgotten_by_a_connection_that_was_reset_while_idle() {
+    let mut database = Database::with("create sequence s cache 10").await;
+    let pool = database.pool(1);
+    pool.execute("select nextval('s')", &[]).await.unwrap();
+    database.await_backends("state = 'idle' and query = 'COMMIT'", 1).await;
+    assert_eq!(pool.execute("select lastval()", &[]).await.unwrap_err().code(), Some("55000"));
+}
+
+#[tokio::test]
 async fn a_failure_of_the_first_statement_does_not_undo_the_reset() {
     let database = Database::new().await;
     let pool = database.pool(1);

@@ -160,8 +160,10 @@ impl Reuse {
 
     /// The pool has done all that the session needed.
     pub fn cleaned(&mut self, driver: &mut Driver) {
-        // A pooler may give the next borrower a backend that we have not reset.
-        self.reset_owed |= self.policy == Policy::Reset && driver.peer() == Peer::Pooler;
+        // A pooler may give the next borrower a backend that we have not reset. And if sequences were
+        // spared, the next borrower may be the one who asks for `lastval`.
+        let was_partial = driver.peer() == Peer::Pooler || !self.sequences.should_discard();
+        self.reset_owed |= self.policy == Policy::Reset && was_partial;
         self.await_next_borrower(driver);
     }
 

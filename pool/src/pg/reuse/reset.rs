@@ -138,7 +138,7 @@ impl Sequences {
         }
     }
 
-    fn should_discard(&self) -> bool {
+    pub(super) fn should_discard(&self) -> bool {
         !self.some_are_cached.load(Relaxed) || self.last_value_is_read.load(Relaxed)
     }
 }
