@@ -146,6 +146,18 @@ async fn a_composite_is_read_by_the_fields_that_it_has_now() {
     }
 }
 
+/// Such a transaction reads the catalog as it was, but the server writes values as they are now.
+#[tokio::test]
+async fn a_composite_that_changes_under_a_repeatable_read_transaction_is_not_read_by_its_old_fields() {
+    let mut database = Database::with(CREATE_BALANCE).await;
+    let mut lease = database.pool(1).acquire().await.unwrap();
+    lease.batch_execute("begin isolation level repeatable read; select 1").await.unwrap();
+    database.run(MOVE_CREDIT_LAST).await;
+    let sql = r#"select json_populate_record(null::balance, '{"credit": 7, "debit": 100}')"#;
+    let read = lease.query_one(sql, &[]).await.unwrap().try_get::<_, Balance>(0);
+    assert_eq!(read.map_err(|error| error.kind()), Err(pgweir::ErrorKind::Conversion));
+}
+
 #[tokio::test]
 async fn a_composite_is_written_by_the_fields_that_it_has_now() {
     let mut database = Database::with(CREATE_BALANCE).await;

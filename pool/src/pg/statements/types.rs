@@ -22,6 +22,9 @@ const MOST_REMEMBERED: usize = 4096;
 const ENUMS_KEPT_FOR: Nanos = Nanos::millis(900);
 
 /// `rngmultitypid` is read through JSON because it does not exist before PostgreSQL 14.
+///
+/// `has_column_privilege` is NULL for a field that has been dropped. Unlike `attisdropped`, it is up to
+/// date in a repeatable-read transaction, whose snapshot of the catalog may be older than its values.
 const LOOK_UP: &str = "\
     SELECT t.oid, t.typname::text, n.nspname::text, t.typtype, \
       CASE WHEN t.typtype = 'd' THEN t.typbasetype \
@@ -32,9 +35,11 @@ const LOOK_UP: &str = "\
         THEN ARRAY(SELECT e.enumlabel::text FROM pg_catalog.pg_enum e \
           WHERE e.enumtypid = t.oid ORDER BY e.enumsortorder) \
         ELSE ARRAY(SELECT a.attname::text FROM pg_catalog.pg_attribute a \
-          WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum) END, \
+          WHERE a.attrelid = t.typrelid AND a.attnum > 0 \
+            AND pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT') IS NOT NULL ORDER BY a.attnum) END, \
       ARRAY(SELECT a.atttypid FROM pg_catalog.pg_attribute a \
-        WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum) \
+        WHERE a.attrelid = t.typrelid AND a.attnum > 0 \
+            AND pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT') IS NOT NULL ORDER BY a.attnum) \
     FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = t.typnamespace WHERE t.oid = ANY($1::pg_catalog.oid[])";
 
 const LOOK_UP_COLUMNS: [Type; 7] =
