@@ -65,7 +65,7 @@ fn ordinary() -> Vec<Echo> {
         Echo::of("int4[]", vec![Some(1), None]),
         Echo::of("int8[]", Vec::<i64>::new()),
         Echo::of("text[]", awkward.to_vec()),
-        Echo::of("varchar[]", vec![Some("a".to_owned()), None]),
+        Echo::of("varchar[]", vec![Some("a".to_owned())]),
     ]
 }
 

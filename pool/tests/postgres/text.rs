@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::BytesMut;
 use pgweir::Pool;
-use pgweir::types::{FromSql, ToSql};
+use pgweir::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 use tokio::time::sleep;
 
 use crate::support::{Database, millis, value};
@@ -85,6 +86,39 @@ async fn a_comparison_ignores_case_once_its_column_is_citext() {
         let one = pool.execute("select from users where email = $1", &[&"ann@example.com"]).await.unwrap();
         let any = pool.execute("select from users where email = any($1)", &[&vec!["ann@example.com"]]).await.unwrap();
         assert_eq!((one, any), (found, found), "{type_}");
+    }
+}
+
+#[tokio::test]
+async fn a_null_in_an_array_stays_null_where_the_server_would_read_the_word_as_a_string() {
+    let pool = Database::new().await.builder().setting("array_nulls", "off").build().unwrap();
+    for _ in 0..2 {
+        let row = pool.query_one("select ($1::text[])[1]", &[&vec![None::<&str>]]).await.unwrap();
+        assert_eq!(row.get::<_, Option<&str>>(0), None);
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_suits_a_number_and_a_string_is_written_as_its_column_now_asks() {
+    #[derive(Debug)]
+    struct Open;
+    impl ToSql for Open {
+        fn to_sql(&self, type_: &Type, out: &mut BytesMut) -> Result<IsNull, pgweir::BoxError> {
+            if *type_ == Type::INT4 { 1.to_sql(type_, out) } else { "open".to_sql(type_, out) }
+        }
+
+        fn accepts(type_: &Type) -> bool {
+            matches!(*type_, Type::INT4 | Type::TEXT)
+        }
+
+        to_sql_checked!();
+    }
+    let mut database = Database::with("create table orders (state int4)").await;
+    let pool = database.pool(1);
+    for (type_, stored) in [("int4", "1"), ("text", "open")] {
+        database.run(&format!("alter table orders alter state type {type_}")).await;
+        let row = pool.query_one("insert into orders values ($1) returning state::text", &[&Open]).await.unwrap();
+        assert_eq!(row.get::<_, &str>(0), stored);
     }
 }
 

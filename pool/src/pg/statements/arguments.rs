@@ -119,16 +119,18 @@ fn needs_its_type_named(value: &dyn ToSql, hint: &Type) -> Option<bool> {
         Type::FLOAT8 => also_suits(&Type::FLOAT4, &Type::FLOAT4_ARRAY),
         _ => also_suits(&Type::FLOAT8, &Type::FLOAT8_ARRAY),
     };
-    match *element {
-        _ if takes_anything => None,
-        Type::TIMESTAMP => Some(!also_suits(&Type::TIMESTAMPTZ, &Type::TIMESTAMPTZ_ARRAY)),
-        Type::TIMESTAMPTZ => Some(!also_suits(&Type::TIMESTAMP, &Type::TIMESTAMP_ARRAY)),
+    let has_one_meaning = match *element {
+        _ if takes_anything => return None,
+        Type::TIMESTAMP => !also_suits(&Type::TIMESTAMPTZ, &Type::TIMESTAMPTZ_ARRAY),
+        Type::TIMESTAMPTZ => !also_suits(&Type::TIMESTAMP, &Type::TIMESTAMP_ARRAY),
         Type::BOOL | Type::CHAR | Type::INT2 | Type::INT4 | Type::INT8 | Type::OID | Type::FLOAT4 | Type::FLOAT8 => {
-            Some(true)
+            true
         }
-        Type::NUMERIC | Type::UUID | Type::DATE | Type::TIME | Type::INTERVAL | Type::BYTEA | Type::INET => Some(true),
-        _ => Some(false),
-    }
+        Type::NUMERIC | Type::UUID | Type::DATE | Type::TIME | Type::INTERVAL | Type::BYTEA | Type::INET => true,
+        _ => false,
+    };
+    // Nearly every type can be assigned to a string. That need not give the string that the value itself would write.
+    if has_one_meaning && also_suits(&Type::TEXT, &Type::TEXT_ARRAY) { None } else { Some(has_one_meaning) }
 }
 
 /// Whether its binary form and its text form are the same bytes.
@@ -156,7 +158,8 @@ fn put_as_text(sql_type: &Type, binary: &[u8], output: &mut BytesMut) -> Option<
     Some(())
 }
 
-/// Writes `{"a",NULL,"b"}`. That form has one dimension, which starts at 1.
+/// Writes `{"a","b"}`. That form has one dimension, which starts at 1. It has no safe way to write a
+/// NULL, since a server with `array_nulls` off reads the word as a string.
 fn put_array_as_text(element: &Type, binary: &[u8], output: &mut BytesMut) -> Option<()> {
     let array = array_from_sql(binary).ok()?;
     if !array.dimensions().enumerate().all(|(depth, dimension)| Ok(depth == 0 && dimension.lower_bound == 1)).ok()? {
@@ -166,12 +169,8 @@ fn put_array_as_text(element: &Type, binary: &[u8], output: &mut BytesMut) -> Op
     output.put_u8(b'{');
     while let Some((index, value)) = values.next().ok()? {
         output.put_slice(if index == 0 { b"" } else { b"," });
-        let Some(value) = value else {
-            output.put_slice(b"NULL");
-            continue;
-        };
         text.clear();
-        put_as_text(element, value, &mut text)?;
+        put_as_text(element, value?, &mut text)?;
         output.put_u8(b'"');
         for &byte in &text {
             if byte == b'"' || byte == b'\\' {
