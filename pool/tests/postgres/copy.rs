@@ -46,6 +46,8 @@ async fn a_copy_that_fails_or_is_not_finished_stores_nothing() {
     let pool = database.pool(1);
     let mut lease = pool.acquire().await.unwrap();
     lease.copy_in("copy t from stdin").await.unwrap().send(&b"1\ta\n".repeat(50_000)).await.unwrap();
+    // The server takes this for `stdin` too.
+    drop(lease.copy_in("copy t from stdout").await.unwrap());
 
     let mut copy = lease.copy_in("copy t from stdin").await.unwrap();
     copy.send(b"1\ta\ns3cret\tb\n").await.unwrap();

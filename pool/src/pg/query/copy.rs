@@ -61,6 +61,7 @@ impl Connection {
     /// If this is dropped, nothing is stored.
     pub async fn copy_in(&mut self, sql: &str) -> Result<CopyIn<'_>, Error> {
         self.start_script(sql).await?;
+        self.driver.set_open(Open::CopyIn);
         while let Some(reply) = self.driver.next_reply().await? {
             match reply {
                 Reply::Other(Message::CopyInResponse(body)) => {
