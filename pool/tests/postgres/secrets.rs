@@ -30,3 +30,37 @@ async fn a_leak_report_shows_the_last_statement_with_its_literals_masked() {
         assert!(!shown.contains("hunter2"), "{shown}");
     }
 }
+
+#[tokio::test]
+async fn a_notice_that_arrives_after_its_call_was_dropped_does_not_log_the_parameter() {
+    let mut database = Database::with("select pg_advisory_lock(1)").await;
+    let (log, mut connection) = (Log::capture(), database.builder().connect().await.unwrap());
+    // The server says that it has shortened this name, and quotes it.
+    let name = "hunter2".repeat(10);
+    let sql = "select set_config('application_name', $1, true) from pg_advisory_xact_lock(1)";
+    tokio::select! {
+        outcome = async { connection.execute(sql, &[&name]).await } => panic!("it did not wait: {outcome:?}"),
+        () = database.await_backends("wait_event = 'advisory'", 1) => {}
+    }
+    database.run("select pg_advisory_unlock(1)").await;
+    connection.execute("select 1", &[]).await.unwrap();
+    assert!(log.text().contains("42622") && !log.text().contains("hunter2"), "{}", log.text());
+}
+
+#[tokio::test]
+async fn debugging_a_copy_a_stream_or_a_pipeline_shows_no_value() {
+    let mut connection = Database::with("create table t (secret text)").await.observer;
+    let mut copy = connection.copy_in("copy t from stdin").await.unwrap();
+    copy.send(b"hunter2\nhunter2\n").await.unwrap();
+    let mut shown = format!("{copy:?}");
+    copy.finish().await.unwrap();
+    let mut rows = connection.query_stream("table t", &[]).await.unwrap();
+    rows.try_next().await.unwrap();
+    shown += &format!("{rows:?}");
+    drop(rows);
+    let statement = connection.prepare("select 'hunter2'").await.unwrap();
+    let mut pipeline = connection.pipeline().await.unwrap();
+    pipeline.push(&statement, &[]).await.unwrap();
+    shown += &format!("{pipeline:?} {statement:?}");
+    assert!(!shown.contains("hunter2"), "{shown}");
+}

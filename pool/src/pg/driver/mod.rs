@@ -130,11 +130,13 @@ impl Driver {
     pub async fn settle(&mut self) -> Result<(), Error> {
         self.stop_waiting();
         self.abandon();
-        self.request = Request::default();
+        // A notice that is still to come may quote a parameter of the dropped request.
+        self.request = Request { has_parameters: self.request.has_parameters, ..Request::default() };
         self.check_alive()?;
         if self.is_busy() || self.timer.is_cancelling() {
             Box::pin(self.finish_dropped_request()).await?;
         }
+        self.request = Request::default();
         self.timer.start_request();
         Ok(())
     }
@@ -145,7 +147,6 @@ impl Driver {
         self.finish_request().await.ok();
         self.check_alive()?;
         self.timer.await_cancel().await;
-        self.request = Request::default();
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 //!
 //! It goes by the simple protocol, which has no Sync for a `COPY` to swallow.
 
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -22,7 +23,6 @@ const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const BINARY_TRAILER: i16 = -1;
 
 /// A running `COPY ... FROM STDIN`. Unless it is [finished](Self::finish), nothing is stored.
-#[derive(Debug)]
 #[must_use = "nothing is stored unless the copy is finished"]
 pub struct CopyIn<'connection> {
     connection: &'connection mut Connection,
@@ -191,6 +191,13 @@ impl CopyIn<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Shows none of the data.
+impl fmt::Debug for CopyIn<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("CopyIn").field("connection", &self.connection).finish_non_exhaustive()
     }
 }
 

@@ -3,6 +3,7 @@
 //! The socket is read only when the caller asks for a row that has not arrived, so a slow reader
 //! slows the server down.
 
+use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -19,7 +20,6 @@ use crate::pg::statements::{Column, Params, Reading, Row, Rows, Sql, ToStatement
 /// If it is dropped early, the connection's next call reads past the rest, and a release cancels
 /// the statement. One from [`Pool::query_stream`](crate::Pool::query_stream) owns its lease, and
 /// releases it after the last row.
-#[derive(Debug)]
 pub struct RowStream<'connection> {
     progress: Progress<'connection>,
     columns: Arc<[Column]>,
@@ -136,6 +136,13 @@ fn poll_rows(
         }
     }
     Poll::Ready(Ok(None))
+}
+
+/// Shows none of the rows.
+impl fmt::Debug for RowStream<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("RowStream").field("progress", &self.progress).finish_non_exhaustive()
+    }
 }
 
 /// The stream ends after its first error.

@@ -20,7 +20,7 @@ pub struct Row {
 }
 
 /// The rows that one read brought. Sharing all but a number makes a row cheap to make and to drop.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Block {
     columns: Arc<[Column]>,
     /// Each row has a count, then each value after its length, which is -1 for NULL.
@@ -30,7 +30,6 @@ struct Block {
 }
 
 /// Gives the rows of a block in order.
-#[derive(Debug)]
 pub(crate) struct Rows {
     block: Arc<Block>,
     numbers: Range<usize>,

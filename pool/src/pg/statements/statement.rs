@@ -1,10 +1,13 @@
 //! A prepared statement, and the two forms in which SQL can be given.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
 use postgres_types::{Kind, Oid, Type};
+
+use crate::pg::error::redact;
 
 /// A prepared statement, from `prepare` or `prepare_cached`. It can be run on any connection of its pool.
 ///
@@ -17,11 +20,10 @@ use postgres_types::{Kind, Oid, Type};
 /// refusal is an error.
 ///
 /// It dereferences to its text.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Statement(pub(super) Arc<Described>);
 
 /// A statement's text, with what the server said about it.
-#[derive(Debug)]
 pub(super) struct Described {
     pub sql: Arc<str>,
     /// The types that were given to `prepare_typed`.
@@ -97,6 +99,13 @@ pub(super) fn innermost(sql_type: &Type) -> &Kind {
     match sql_type.kind() {
         Kind::Array(inner) | Kind::Domain(inner) | Kind::Range(inner) | Kind::Multirange(inner) => innermost(inner),
         other => other,
+    }
+}
+
+/// Shows the text with its literals masked.
+impl fmt::Debug for Statement {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Statement").field(&redact::literals(self)).finish()
     }
 }
 
