@@ -150,3 +150,13 @@ async fn the_types_that_were_given_to_prepare_typed_hold_on_every_connection() {
         assert_eq!(lease.query_one(&*wide, &[&"7"]).await.unwrap().get::<_, &str>(0), "7");
     }
 }
+
+#[tokio::test]
+async fn the_server_keeps_no_more_than_4_mib_of_statement_text() {
+    let mut connection = Database::new().await.observer;
+    for number in 0..10 {
+        connection.prepare(&format!("select {number} -- {}", "x".repeat(1_000_000))).await.unwrap();
+    }
+    let kept: i64 = value(&mut connection, "select sum(length(statement)) from pg_prepared_statements").await;
+    assert_eq!(kept / 1_000_000, 4);
+}

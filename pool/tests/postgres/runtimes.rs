@@ -109,3 +109,26 @@ async fn try_acquire_soon_succeeds_on_a_pool_that_has_been_idle() {
     sleep(millis(2_000)).await;
     eventually("try_acquire to succeed", async || pool.try_acquire().is_some()).await;
 }
+
+/// The pool starts its short tasks on such a runtime, and loses them when it ends.
+#[test]
+fn a_pool_serves_runtimes_with_worker_threads_that_end_under_its_tasks() {
+    let (pool, _first) = pool_and_its_runtime(|builder| builder.max_size(2));
+    let test = |number| {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        runtime.block_on(async {
+            echo(&pool, number).await;
+            let pool = pool.clone();
+            tokio::spawn(
+                async move { pool.batch_execute("begin; insert into t values (1); select pg_sleep(9)").await },
+            );
+            sleep(millis(number as u64)).await;
+        });
+    };
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..6).for_each(test));
+        }
+    });
+    assert_eq!(on_new_runtime(value::<i64>(&pool, "select count(*) from t")), 0);
+}

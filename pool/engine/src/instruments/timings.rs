@@ -93,3 +93,17 @@ impl fmt::Debug for Timings {
             .finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_and_long_durations_are_kept_to_within_one_percent() {
+        for nanos in [1_000, 1_234, 49_000, 7_654_321, LONGEST_NANOS] {
+            let mut timings = Timings::empty();
+            timings.record(Nanos(nanos));
+            assert!(timings.max().as_nanos().abs_diff(nanos.into()) <= (nanos / 100).into(), "{nanos}: {timings:?}");
+        }
+    }
+}
