@@ -72,9 +72,16 @@ pub(crate) enum Maintenance {
     Verify,
     /// A clean-up after a borrower. A statement that is still running should end within this time.
     Clean(Nanos),
+    /// The same after a borrower who stopped waiting for its statement.
+    Drain(Nanos),
 }
 
 impl<T: Poolable> Job<T> {
+    /// Whether a statement could run on, and keep its locks, if this job were dropped.
+    pub fn may_stop_a_statement(&self) -> bool {
+        matches!(self, Self::Maintain(_, Maintenance::Drain(_)) | Self::Close(_) | Self::Sever(..))
+    }
+
     pub fn slot(&self) -> SlotId {
         match self {
             Self::Connect(id) | Self::Sever(id, _) => *id,

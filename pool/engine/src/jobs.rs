@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::connector::{Connector, Poolable, SlotId, Watch};
 use crate::effects::{Effects, Job, Maintenance};
+use crate::runtime::Runtime;
 use crate::shared::Shared;
 use crate::state::State;
 use crate::time::{Moment, Nanos};
@@ -17,7 +18,12 @@ const CLOSE_TIMEOUT: Nanos = Nanos::seconds(2);
 pub(crate) fn spawn<C: Connector>(shared: &Arc<Shared<C>>, job: Job<C::Connection>) {
     // The guard is made out here, because a task that is dropped before its first poll runs none of its body.
     let guard = SlotGuard { shared: shared.clone(), slot: job.slot(), reported: false };
-    shared.spawn(run(job, guard));
+    if job.may_stop_a_statement() {
+        // The caller's runtime may be ending. That is one reason why a statement gets dropped.
+        shared.runtime.spawn_background(shared.until_abandoned(run(job, guard)));
+    } else {
+        shared.spawn(run(job, guard));
+    }
 }
 
 async fn run<C: Connector>(job: Job<C::Connection>, guard: SlotGuard<C>) {
@@ -32,7 +38,9 @@ async fn run<C: Connector>(job: Job<C::Connection>, guard: SlotGuard<C>) {
             let fitness = match work {
                 Maintenance::Validate | Maintenance::Upkeep => connection.ping().await,
                 Maintenance::Verify => connection.verify().await,
-                Maintenance::Clean(expected_in) => connection.clean(expected_in).await,
+                Maintenance::Clean(expected_in) | Maintenance::Drain(expected_in) => {
+                    connection.clean(expected_in).await
+                }
             };
             guard.report(|state, now, effects| state.maintained(connection, work, fitness, now, effects));
         }

@@ -107,8 +107,12 @@ impl<C: Connector> Shared<C> {
 
     /// Starts a task of the pool's, which a `close` that runs out of time will stop.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(self.until_abandoned(task));
+    }
+
+    pub(crate) fn until_abandoned<F: Future<Output = ()>>(&self, task: F) -> impl Future<Output = ()> + use<C, F> {
         let task = self.abandoned.clone().run_until_cancelled_owned(task);
-        self.runtime.spawn(async { task.await.unwrap_or_default() });
+        async { task.await.unwrap_or_default() }
     }
 
     /// `None` if the work does not end in time.

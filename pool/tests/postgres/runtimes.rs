@@ -110,7 +110,7 @@ async fn try_acquire_soon_succeeds_on_a_pool_that_has_been_idle() {
     eventually("try_acquire to succeed", async || pool.try_acquire().is_some()).await;
 }
 
-/// The pool starts its short tasks on such a runtime, and loses them when it ends.
+/// The pool starts its short tasks on such a runtime, and loses them when it ends. A statement must still be stopped.
 #[test]
 fn a_pool_serves_runtimes_with_worker_threads_that_end_under_its_tasks() {
     let (pool, _first) = pool_and_its_runtime(|builder| builder.max_size(2));
@@ -119,16 +119,14 @@ fn a_pool_serves_runtimes_with_worker_threads_that_end_under_its_tasks() {
         runtime.block_on(async {
             echo(&pool, number).await;
             let pool = pool.clone();
-            tokio::spawn(
-                async move { pool.batch_execute("begin; insert into t values (1); select pg_sleep(9)").await },
-            );
-            sleep(millis(number as u64)).await;
+            tokio::spawn(async move { pool.execute("insert into t select 1 from pg_sleep(600)", &[]).await });
+            sleep(millis(10 * number as u64)).await;
         });
     };
     thread::scope(|scope| {
         for _ in 0..4 {
-            scope.spawn(|| (0..6).for_each(test));
+            scope.spawn(|| (0..4).for_each(test));
         }
     });
-    assert_eq!(on_new_runtime(value::<i64>(&pool, "select count(*) from t")), 0);
+    on_new_runtime(pool.batch_execute("begin; lock table t; commit")).unwrap();
 }

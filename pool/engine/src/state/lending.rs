@@ -167,9 +167,8 @@ impl<T: Poolable> State<T> {
                 slot.ping_at = slot.ping_at.min(now + TIDY_AFTER);
                 self.offer(connection, now, effects);
             }
-            Condition::Dirty | Condition::Abandoned => {
-                self.start_maintenance(connection, Maintenance::Clean(expected_in), now, effects);
-            }
+            Condition::Dirty => self.start_maintenance(connection, Maintenance::Clean(expected_in), now, effects),
+            Condition::Abandoned => self.start_maintenance(connection, Maintenance::Drain(expected_in), now, effects),
             Condition::Suspect => {
                 self.start_maintenance(connection, Maintenance::Clean(expected_in), now, effects);
                 self.verify_idle(now, effects);

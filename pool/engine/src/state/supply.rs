@@ -140,11 +140,11 @@ impl<T: Poolable> State<T> {
         let slot = &mut self.ledger[connection.slot()];
         slot.ping_at = now + self.settings.keepalive;
         // Pings that no caller asked for must not keep an unused connection from its idle timeout.
-        if matches!(work, Maintenance::Validate | Maintenance::Clean(_)) {
+        if matches!(work, Maintenance::Validate | Maintenance::Clean(_) | Maintenance::Drain(_)) {
             slot.last_used = now;
             slot.trusted_until = now + self.trusted_for;
         }
-        if matches!(work, Maintenance::Clean(_)) {
+        if matches!(work, Maintenance::Clean(_) | Maintenance::Drain(_)) {
             self.recorder.cleaned(now);
         }
         // It has only just answered, so a waiter may have it even under `Validation::Always`.
