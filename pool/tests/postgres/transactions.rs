@@ -131,3 +131,18 @@ async fn a_transaction_never_goes_on_in_another_session() {
     assert_eq!(transaction.commit().await.unwrap_err().kind(), ErrorKind::Disconnected);
     assert_eq!(database.value::<Vec<i32>>(CONTENTS).await, [0; 0]);
 }
+
+#[tokio::test]
+async fn commit_says_what_became_of_a_transaction_that_its_own_sql_has_ended() {
+    let mut database = Database::with("create table once (n int4 unique initially deferred)").await;
+    let mut lease = database.pool(1).acquire().await.unwrap();
+    let undone = Err(ErrorKind::RolledBack);
+    for (sql, told) in [("commit", Ok(())), ("rollback", undone), ("insert into once values (1); commit", undone)] {
+        database.run("truncate once").await;
+        let mut transaction = lease.transaction().await.unwrap();
+        transaction.execute("insert into once values (1)", &[]).await.unwrap();
+        transaction.batch_execute(sql).await.ok();
+        assert_eq!(transaction.commit().await.map_err(|error| error.kind()), told, "{sql}");
+        assert_eq!(database.value::<bool>("select exists (table once)").await, told.is_ok(), "{sql}");
+    }
+}

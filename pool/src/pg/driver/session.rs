@@ -54,6 +54,8 @@ pub(crate) struct Traces {
     pub set_seed: bool,
     /// It may have made a sequence, or changed how many values one caches.
     pub may_have_changed_sequence: bool,
+    /// Its own SQL has committed the current [`Transaction`](crate::Transaction), or prepared it.
+    pub committed: bool,
     pub write_refused: bool,
     /// The server said that the session has become read-only, or writable.
     pub mode_reported: bool,
@@ -111,6 +113,7 @@ impl Session {
     pub(super) fn note_command(&mut self, tag: &[u8]) {
         match tag {
             b"PREPARE" => self.traces.may_have_prepared = true,
+            b"COMMIT" | b"PREPARE TRANSACTION" => self.traces.committed = true,
             b"LOAD" => self.traces.loaded_library = true,
             b"DISCARD ALL" | b"DEALLOCATE ALL" => self.deallocations += 1,
             b"DO" | b"CREATE SEQUENCE" | b"ALTER SEQUENCE" | b"CREATE TABLE" | b"ALTER TABLE" | b"ALTER TYPE" => {

@@ -108,7 +108,7 @@ pub(crate) enum Problem {
     Conversion(#[from] Conversion),
     #[error("the statement returned {0} rows where one was expected")]
     RowCount(u64),
-    #[error("the transaction was rolled back, because a statement in it had failed")]
+    #[error("the transaction was rolled back, because a statement in it had failed or was a ROLLBACK")]
     RolledBack,
     #[error("{0} notifications were dropped, because too many were unread")]
     MissedNotifications(u64),

@@ -33,6 +33,7 @@ impl<'connection> Transaction<'connection> {
 
     pub(super) fn begin_again(&mut self, begin: BeginCall) {
         self.driver.defer_begin(begin);
+        self.driver.session_mut().traces.committed = false;
         self.ended = false;
     }
 
@@ -55,6 +56,11 @@ impl<'connection> Transaction<'connection> {
             return Ok(());
         }
         self.settle().await?;
+        // With no transaction open, the server would only warn, and then report a commit.
+        if !self.in_transaction() && !self.driver.session().traces.committed {
+            self.ended = true;
+            return Err(Error::new(Problem::RolledBack));
+        }
         if self.driver.in_failed_transaction() {
             self.queue_rollback();
             self.settle().await?;
