@@ -268,3 +268,13 @@ async fn backend_megabytes(pool: &Pool) -> Option<i64> {
     }
     Some(value(pool, "select sum(total_bytes)::int8 >> 20 from pg_backend_memory_contexts").await)
 }
+
+#[tokio::test]
+async fn a_domains_new_name_is_known_a_second_later() {
+    let mut database = Database::with("create domain old as int4; create table t as select array[1::old]").await;
+    let pool = database.pool(1);
+    pool.query_one("table t", &[]).await.unwrap();
+    database.run("alter domain old rename to fresh").await;
+    sleep(millis(1_100)).await;
+    assert_eq!(pool.query_one("table t", &[]).await.unwrap().columns()[0].type_().name(), "_fresh");
+}

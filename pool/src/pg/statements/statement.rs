@@ -92,13 +92,11 @@ impl Statement {
 
 /// A composite's fields can be renamed or swapped at any time, so a type that holds one is never remembered.
 pub(super) fn holds_composite(sql_type: &Type) -> bool {
-    matches!(innermost(sql_type), Kind::Composite(_))
-}
-
-pub(super) fn innermost(sql_type: &Type) -> &Kind {
     match sql_type.kind() {
-        Kind::Array(inner) | Kind::Domain(inner) | Kind::Range(inner) | Kind::Multirange(inner) => innermost(inner),
-        other => other,
+        Kind::Array(inner) | Kind::Domain(inner) | Kind::Range(inner) | Kind::Multirange(inner) => {
+            holds_composite(inner)
+        }
+        other => matches!(other, Kind::Composite(_)),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Looks up the types that are not built in: enums, domains, composites, ranges and their arrays.
 //!
-//! A definition can change while its number stays the same. An enum gains labels, so it is looked up
-//! again after a second. A composite that was read with its old fields would give wrong values, so
-//! it is looked up for each request.
+//! A definition can change while its number stays the same. An enum gains labels and a domain gets
+//! another name, so they are looked up again after a second. A composite that was read with its old
+//! fields would give wrong values, so it is looked up for each request.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use postgres_types::{Field, Kind, Oid, Type};
 
 use super::arguments;
 use super::row::{Row, Rows};
-use super::statement::{Column, innermost};
+use super::statement::{Column, holds_composite};
 use crate::pg::driver::Driver;
 use crate::pg::error::Error;
 use crate::pg::wire::replies::Owner;
 
 /// Each temporary table is a type, so the map could otherwise grow for as long as the session lasts.
 const MOST_REMEMBERED: usize = 4096;
-const ENUMS_KEPT_FOR: Nanos = Nanos::millis(900);
+const KEPT_FOR: Nanos = Nanos::millis(900);
 
 /// `rngmultitypid` is read through JSON because it does not exist before PostgreSQL 14.
 ///
@@ -153,10 +153,10 @@ impl Types {
             (_, None) => Kind::Simple,
         };
         let built = Type::new(entry.name, oid, kind, entry.schema);
-        let kept_for = match innermost(&built) {
-            Kind::Composite(_) => Nanos::ZERO,
-            Kind::Enum(_) => ENUMS_KEPT_FOR,
-            _ => Nanos::FOREVER,
+        let kept_for = match built.kind() {
+            Kind::Simple => Nanos::FOREVER,
+            _ if holds_composite(&built) => Nanos::ZERO,
+            _ => KEPT_FOR,
         };
         self.known.insert(oid, (built.clone(), self.as_of + kept_for));
         built
