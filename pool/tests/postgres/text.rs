@@ -278,3 +278,10 @@ async fn a_domains_new_name_is_known_a_second_later() {
     sleep(millis(1_100)).await;
     assert_eq!(pool.query_one("table t", &[]).await.unwrap().columns()[0].type_().name(), "_fresh");
 }
+
+#[tokio::test]
+async fn a_name_that_is_too_long_is_refused_and_not_cut_short() {
+    let pool = Database::new().await.pool(1);
+    pool.execute("select $1::name", &[&"short"]).await.unwrap();
+    assert_eq!(pool.execute("select $1::name", &[&"n".repeat(64)]).await.unwrap_err().code(), Some("42622"));
+}

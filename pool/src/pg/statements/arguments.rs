@@ -133,9 +133,10 @@ fn needs_its_type_named(value: &dyn ToSql, hint: &Type) -> Option<bool> {
     if has_one_meaning && also_suits(&Type::TEXT, &Type::TEXT_ARRAY) { None } else { Some(has_one_meaning) }
 }
 
-/// Whether its binary form and its text form are the same bytes.
+/// Whether its binary form and its text form are the same bytes, and are read alike. A `name` that is too
+/// long is refused in binary, but as text it is cut short.
 fn is_its_own_text(sql_type: &Type) -> bool {
-    matches!(*sql_type, Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON)
+    matches!(*sql_type, Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::JSON)
         || matches!((sql_type.kind(), sql_type.name()), (Kind::Enum(_), _) | (Kind::Simple, "citext"))
 }
 
