@@ -184,8 +184,8 @@ async fn a_reported_setting_does_not_show_the_last_borrowers_value() {
 #[tokio::test]
 async fn one_borrowers_seed_does_not_decide_the_next_ones_random_numbers() {
     let pool = Database::new().await.pool(1);
-    let (seed, mut numbers) = ("select setseed(0.5)", Vec::new());
-    for is_batched in [false, false, true, true] {
+    let (call, mut numbers) = ("select setseed(0.5)", Vec::new());
+    for (seed, is_batched) in [(call, false), ("SET SEED = 0.5", false), (call, true)].repeat(2) {
         if is_batched { pool.batched().query(seed, &[]).await } else { pool.query(seed, &[]).await }.unwrap();
         let number: f64 = value(&pool, "select random()").await;
         assert!(!numbers.contains(&number), "{number} again");

@@ -95,7 +95,7 @@ impl Reuse {
     }
 
     pub fn note_statement(&mut self, driver: &mut Driver, sql: &str) {
-        driver.session_mut().traces.set_seed |= text::mentions(sql, "setseed");
+        driver.session_mut().traces.set_seed |= text::mentions(sql, "setseed") || text::mentions(sql, "set seed");
         self.sequences.note_statement(sql);
         if self.policy == Policy::Reset && text::mentions(sql, "advisory_lock") {
             self.used = Use::TookLock;
