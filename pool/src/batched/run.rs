@@ -171,7 +171,8 @@ pub(super) fn is_worth_retrying(error: &Error) -> bool {
     may_be_stale(error) || matches!(error.problem(), Problem::Lost { loss, .. } if loss.is_accident())
 }
 
-/// The caller knows of no pipeline, and a read has no outcome to be in doubt about.
+/// Drops the pipeline's index, which would mean nothing to the caller. A read commits nothing, so a lost
+/// connection is never `OutcomeUnknown`.
 fn as_error_of_read(error: Error) -> Error {
     match error.problem() {
         Problem::InPipeline { error, .. } => error.clone(),

@@ -212,7 +212,7 @@ impl Driver {
         }
         self.session.note_error(error.code());
         let timed_out = if error.code() == QUERY_CANCELED { self.timer.explain(&error) } else { None };
-        // A wrong method's error says that the statement ran, which is no longer true.
+        // `WrongMethod` would tell the caller that the statement took effect, and this error has undone it.
         self.request.failure.take_if(|failure| failure.kind() == ErrorKind::WrongMethod);
         self.request.failure.get_or_insert(Error::new(timed_out.unwrap_or(Problem::Server(error))));
         Ok(())

@@ -27,7 +27,8 @@ pub(crate) fn may_be_stale(error: &Error) -> bool {
     error.is_from_server() && error.as_db_error().is_some_and(|error| error.is_in_class(&CLASSES))
 }
 
-/// The right of a lease's first request to move to another session, with what must move along.
+/// A lease's first request may move to another session if its own turns out to be dead. A `BEGIN`
+/// that was waiting to be sent must move with it.
 struct Retry {
     replacements_left: u32,
     begin: Option<BeginCall>,

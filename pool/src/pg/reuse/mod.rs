@@ -49,6 +49,7 @@ pub(crate) struct Reuse {
     sequences: Arc<Sequences>,
     /// What the server was when the connection was opened.
     mode: ServerMode,
+    /// Whether `after_connect` uses SQL's `PREPARE`.
     hook_prepares: bool,
 }
 
@@ -119,8 +120,8 @@ impl Reuse {
         }
     }
 
-    /// The same in front of a step of our own, whose Sync lets a pooler move on to another backend.
-    /// The borrower's statement then needs a reset too.
+    /// Queues the reset in front of a round trip that only describes a statement. After that round trip
+    /// a pooler may give us another backend, unless a transaction holds this one, so the reset stays owed.
     pub fn queue_reset_before_own_step(&mut self, driver: &mut Driver, keeps_backend: bool) {
         let was_owed = self.reset_owed;
         self.queue_reset(driver);
@@ -149,9 +150,10 @@ impl Reuse {
         condition
     }
 
-    /// Whether statements made with SQL's `PREPARE` must be dropped. A hook that makes one would fail to make it again.
+    /// Whether statements made with SQL's `PREPARE` must be dropped. The hook's own must go too, or it
+    /// would find their names taken when it ran again.
     pub fn must_deallocate(&self, traces: Traces) -> bool {
-        self.policy != Policy::Keep && (traces.may_have_prepared || self.hook_prepares)
+        traces.may_have_prepared || self.hook_prepares
     }
 
     pub fn hook_ran(&mut self, driver: &Driver) {

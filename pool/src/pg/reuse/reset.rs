@@ -76,7 +76,7 @@ pub(super) struct Reset {
     /// The statements' names on the server, if it may keep them.
     names: Option<[Box<str>; RESET.len()]>,
     prepared: [bool; RESET.len()],
-    /// The session's count of those, when the statements were prepared.
+    /// The session's count as of our last look. When it has risen, the statements must be prepared again.
     deallocations: u64,
 }
 

@@ -50,7 +50,7 @@ impl Call {
         Self { target: Target::Prepared(statement), arguments: NO_ARGUMENTS.into() }
     }
 
-    /// The same call, parsed afresh with those types.
+    /// The same call as text, to be parsed afresh with its parameters' types named.
     pub(super) fn into_text(self) -> Self {
         let Target::Prepared(statement) = &self.target else { return self };
         Self { target: Target::Text(statement.params().iter().map(|sql_type| sql_type.oid()).collect()), ..self }
@@ -64,6 +64,7 @@ impl Call {
         self.arguments.len()
     }
 
+    /// The arguments start with their count.
     pub(super) fn has_parameters(&self) -> bool {
         !self.arguments.starts_with(&[0, 0])
     }

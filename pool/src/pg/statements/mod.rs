@@ -31,7 +31,7 @@ use statement::{Described, holds_composite};
 use types::{Types, is_placeholder};
 
 use super::driver::{Driver, Peer, Reply};
-use super::error::{Error, Violation, check_text};
+use super::error::{Error, Violation};
 use super::wire::replies::Owner;
 use super::wire::send::UNNAMED;
 
@@ -47,7 +47,7 @@ pub(crate) struct Statements {
     last_columns: Arc<[Column]>,
     /// Whether the server's unnamed statement is still that of the last call given as text.
     unnamed_is_text: bool,
-    /// The session's counts of those, when they were last acted on.
+    /// The session's counts as of our last look. When one has risen, what it covers is forgotten.
     deallocations: u64,
     type_changes: u64,
 }
@@ -67,7 +67,8 @@ pub(crate) enum Reading {
 #[derive(Debug)]
 pub(crate) enum Shape {
     Known(Arc<[Column]>),
-    /// From the server's next description. That also shows that the statement of this name is prepared.
+    /// From the server's next description. For a prepared statement whose Parse has just been sent,
+    /// this holds the statement and its name, since the description will show that the Parse succeeded.
     Described(Option<(Statement, Arc<str>)>),
 }
 
@@ -126,10 +127,12 @@ impl Statements {
         let own = if self.stays_prepared(sql) { self.cached(sql) } else { None };
         let columns_will_be_known = match reading {
             Reading::AtTheEnd => true,
+            // A later statement could change a composite's fields, so they must be looked up beforehand.
             Reading::InPipeline => match own.clone().or_else(|| self.hints.get(sql.text())) {
                 Some(seen) => !seen.columns().iter().map(Column::type_).any(holds_composite),
                 None => matches!(sql, Sql::Prepared(_)) || !text::is_query(sql.text()),
             },
+            // No type can be looked up while rows arrive, so the columns must be certain already.
             Reading::Streaming => {
                 let entry = own.as_ref().and_then(|own| self.prepared.get(own));
                 entry.is_some_and(|(_, entry)| matches!(entry.progress, Progress::Fixed(_)))
@@ -165,7 +168,6 @@ impl Statements {
         declared: &[Type],
         keep: bool,
     ) -> Result<Statement, Error> {
-        check_text(sql)?;
         self.refresh(driver);
         self.prepared.queue_closes(driver.wire());
         let name = if keep && self.can_name(driver) { self.prepared.new_name(sql.len()) } else { None };
@@ -204,7 +206,8 @@ impl Statements {
         Ok(statement)
     }
 
-    /// Queues a call, with no Sync. `is_parsed` says that it is like the last call given as text, in this request.
+    /// Queues a call, with no Sync. `is_parsed` says that the last call given as text in this request had
+    /// the same text and parameter types, so that its Parse can serve again.
     pub fn queue(&mut self, driver: &mut Driver, sql: &str, call: &Call, is_parsed: bool) -> Shape {
         // Inside a transaction only `COMMIT` and its kin commit, and they take no parameters.
         let could_commit = !driver.in_transaction() || !(call.has_parameters() || text::is_ordinary(sql));
@@ -328,7 +331,8 @@ pub(crate) fn has_unknown_types(rows: &[Row]) -> bool {
     rows.first().is_some_and(|row| row.columns().iter().map(Column::type_).any(is_placeholder))
 }
 
-/// A pooler may prepare the statement again on another backend, where it can have other columns.
+/// Decides whether a prepared statement's columns can be trusted on later runs. Behind a pooler they
+/// cannot, because it may prepare the statement again on another backend, with other columns.
 fn progress_once_parsed(driver: &Driver, sql: &str, columns: &Arc<[Column]>, is_named: bool) -> Progress {
     let server_checks = is_named && driver.peer() == Peer::Backend && text::is_ordinary(sql);
     if server_checks && columns.iter().map(Column::type_).all(is_built_in) {
