@@ -8,7 +8,7 @@ use pgweir_rig::Cut;
 use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 
-use crate::support::{Database, value};
+use crate::support::{Database, eventually, value};
 
 /// `fail(code, times)` raises the code on its first calls. A sequence counts them, since no rollback undoes that.
 const SCHEMA: &str = "
@@ -93,19 +93,19 @@ async fn two_tasks_that_really_conflict_both_get_through() {
 async fn a_commit_whose_outcome_is_unknown_is_not_repeated_even_after_a_conflict() {
     let mut database = Database::with(SCHEMA).await;
     let (proxy, builder) = database.proxied().await;
-    let pool = builder.build().unwrap();
+    let pool = builder.max_size(1).build().unwrap();
     let mut made = 0;
     let run = serializable(&pool).run(|transaction| {
         made += 1;
-        proxy.cut_on("COMMIT\0", Cut::AfterServer);
+        let proxy = &proxy;
         Box::pin(async move {
             transaction.transaction().await?.batch_execute("select fail('40001', 9)").await.unwrap_err();
+            proxy.cut_on("COMMIT\0", Cut::AfterServer);
             transaction.execute("insert into t values (1)", &[]).await
         })
     });
     assert_eq!((run.await.unwrap_err().kind(), made), (ErrorKind::OutcomeUnknown, 1));
-    database.await_backends("true", 0).await;
-    assert_eq!(database.value::<i64>("select count(*) from t").await, 1);
+    eventually("the one commit", async || database.value::<i64>("select count(*) from t").await == 1).await;
 }
 
 #[tokio::test]
