@@ -55,7 +55,7 @@ fn report(step: &Step, outcomes: &[Outcome], explained: usize) -> bool {
         let mark = if outcome.fault.is_some() { style("FAIL").red() } else { style("ok  ").green() };
         println!("  {mark}  {}", outcome.name);
     }
-    for (outcome, fault) in failures.into_iter().take(explained) {
+    for (outcome, fault) in failures.iter().take(explained) {
         println!("\n  {}\n{}", style(format!("Why \"{}\" fails:", outcome.name)).bold(), paragraph(fault, 4));
         if !outcome.printed.is_empty() {
             println!("\n  The pool printed:\n{}", textwrap::indent(outcome.printed.trim_end(), "    "));
@@ -64,6 +64,10 @@ fn report(step: &Step, outcomes: &[Outcome], explained: usize) -> bool {
     println!("\n  Read   docs/workshop/steps/{page}");
     println!("  Edit   docs/workshop/yours/pool.rs, then run make workshop again");
     println!("  Stuck  make workshop ARGS=\"--hint {number}.1\"");
+    // A step that is partly passed may be one that a later step's code has broken.
+    if failures.len() < outcomes.len() && *number < STEPS.len() {
+        println!("  Later  If you had finished this step and are on step N, run make workshop ARGS=\"--step N\"");
+    }
     println!("\nUntil this step passes, make ends with \"Error 1\".");
     false
 }

@@ -17,7 +17,9 @@ async fn a_waiter_gets_an_error_at_the_deadline(scene: Scene) {
     skip(seconds(50)).await;
     assert!(waiter.is_waiting(), "acquire_timeout is 60 s, and a waiter's acquire ended within 50 s.");
     skip(seconds(11)).await;
-    let fault = format!("The acquire_timeout of 60 s has passed, so Error::TimedOut is due. {WHICH_CLOCK}");
+    let fault = format!(
+        "Before that, the test had skipped 61 s. acquire_timeout is 60 s, so Error::TimedOut is due. {WHICH_CLOCK}"
+    );
     match waiter.refused(&fault).await {
         Error::TimedOut(gauges) => assert!(
             (gauges.active, gauges.total) == (1, 1),

@@ -86,7 +86,7 @@ async fn nothing_is_lost_when_callers_leave_on_many_threads(scene: Scene) {
     drop((pool.borrow().await, pool.borrow().await));
     pool.expect_gauges([0, 2, 2, 0], "Two leases were dropped.").await;
     let come_and_go = |pool: AnyPool, task: usize| async move {
-        for round in 0..500 {
+        for round in 0..4_000 {
             let mut acquire = pool.acquire();
             let _lease_if_one_was_free = (&mut acquire).now_or_never();
             for _ in 0..=(task + round) % 3 {

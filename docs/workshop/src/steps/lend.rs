@@ -37,7 +37,8 @@ async fn a_released_connection_is_lent_again(scene: Scene) {
     assert!(
         opened <= 2,
         "Six callers borrowed one after another, and the pool opened {opened} connections. One would do. Keep a \
-         connection when its lease is dropped, and open a new one only when none is idle."
+         connection when its lease is dropped, and open a new one only when none is idle. If you are on step 6 or 7, \
+         your new code may be retiring connections that work."
     );
 }
 

@@ -90,7 +90,9 @@ async fn callers_who_leave_during_a_ping_are_not_stuck_with_a_dead_connection(sc
                  abandoned, which is_busy() tells you, and keep its permit.";
     let mut lease = pool.borrow_or(fault).await;
     run(&mut lease, "select 1", fault).await;
-    pool.expect_gauges([1, 0, 1, 0], "A caller left during a ping, and that connection was replaced.").await;
+    let fault = "A caller left during a ping, and that connection was replaced. Lower total when you retire one, even \
+                 in a guard.";
+    pool.expect_gauges([1, 0, 1, 0], fault).await;
 }
 
 async fn a_connection_is_replaced_at_max_lifetime_but_never_under_a_borrower(scene: Scene) {

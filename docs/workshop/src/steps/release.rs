@@ -75,7 +75,9 @@ async fn a_lock_is_freed_even_if_nobody_borrows_again(mut scene: Scene) {
         "A borrower took a lock and dropped its lease. The idle connection still holds the lock, so every other client \
          that needs it must wait. Clean a connection when it is released, and not when it is next borrowed."
     );
-    pool.expect_gauges([0, 1, 1, 0], "The only connection has been cleaned.").await;
+    let fault = "The lock is free, and the connection should now be clean and idle. If total is 0, it was retired. If \
+                 that is because your cleaning failed, print its error.";
+    pool.expect_gauges([0, 1, 1, 0], fault).await;
 }
 
 async fn an_abandoned_statement_is_stopped_on_the_server(mut scene: Scene) {
