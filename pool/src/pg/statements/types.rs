@@ -23,8 +23,8 @@ const KEPT_FOR: Nanos = Nanos::millis(900);
 
 /// `rngmultitypid` is read through JSON because it does not exist before PostgreSQL 14.
 ///
-/// `has_column_privilege` is NULL for a field that has been dropped. Unlike `attisdropped`, it is up to
-/// date in a repeatable-read transaction, whose snapshot of the catalog may be older than its values.
+/// A repeatable-read transaction sees the catalog as it was, but gets values as they are now. So a
+/// field's name, which also shows whether it has been dropped, comes from a function that is up to date.
 const LOOK_UP: &str = "\
     SELECT t.oid, t.typname::text, n.nspname::text, t.typtype, \
       CASE WHEN t.typtype = 'd' THEN t.typbasetype \
@@ -34,13 +34,15 @@ const LOOK_UP: &str = "\
       CASE WHEN t.typtype = 'e' \
         THEN ARRAY(SELECT e.enumlabel::text FROM pg_catalog.pg_enum e \
           WHERE e.enumtypid = t.oid ORDER BY e.enumsortorder) \
-        ELSE ARRAY(SELECT a.attname::text FROM pg_catalog.pg_attribute a \
-          WHERE a.attrelid = t.typrelid AND a.attnum > 0 \
-            AND pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT') IS NOT NULL ORDER BY a.attnum) END, \
-      ARRAY(SELECT a.atttypid FROM pg_catalog.pg_attribute a \
-        WHERE a.attrelid = t.typrelid AND a.attnum > 0 \
-            AND pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT') IS NOT NULL ORDER BY a.attnum) \
-    FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = t.typnamespace WHERE t.oid = ANY($1::pg_catalog.oid[])";
+        ELSE coalesce(fields.names, '{}') END, \
+      coalesce(fields.types, '{}') \
+    FROM pg_catalog.pg_type t JOIN pg_catalog.pg_namespace n ON n.oid = t.typnamespace, LATERAL ( \
+      SELECT pg_catalog.array_agg(f.object_names[3] ORDER BY a.attnum), pg_catalog.array_agg(a.atttypid ORDER BY a.attnum) \
+      FROM pg_catalog.pg_attribute a, \
+        pg_catalog.pg_identify_object_as_address('pg_catalog.pg_class'::regclass, a.attrelid, a.attnum) f \
+      WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND f.object_names[3] NOT LIKE '........pg.dropped.%' \
+    ) fields (names, types) \
+    WHERE t.oid = ANY($1::pg_catalog.oid[])";
 
 const LOOK_UP_COLUMNS: [Type; 7] =
     [Type::OID, Type::TEXT, Type::TEXT, Type::CHAR, Type::OID, Type::TEXT_ARRAY, Type::OID_ARRAY];
