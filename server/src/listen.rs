@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use crate::bulkhead::Bulkhead;
 use crate::instance::Current;
 use crate::reply::{Failure, Reply};
 use crate::workers::Workers;
@@ -72,8 +73,9 @@ impl Server {
         let (public, public_address) = bind("listen", settings.listen).await?;
         let (admin, admin_address) = bind("admin", settings.admin).await?;
         current.get().pool.ready().await?;
-        let workers = Workers::new(settings.workers);
-        let app = App { current, settings, workers, experiments: Default::default(), history: Default::default() };
+        let (workers, bulkhead) = (Workers::new(settings.workers), Bulkhead::new(settings.slow_limit));
+        let app =
+            App { current, settings, workers, bulkhead, experiments: Default::default(), history: Default::default() };
         Ok(Self {
             app: Arc::new(app),
             addresses: Addresses { public: public_address, admin: admin_address },

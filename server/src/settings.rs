@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use pgweir::{Builder, Validation};
+use pgweir::{Builder, QueueOrder, Validation};
 use serde::{Deserialize, Serialize};
 
 /// A minimal HTTP service on pgweir, with each pool bug beside its fix.
@@ -46,6 +46,12 @@ pub struct Settings {
     /// How many requests may wait for one
     #[arg(long, default_value_t = 10_000)]
     pub max_waiters: usize,
+    /// Which of them gets the next connection
+    #[arg(long, value_enum, default_value_t = Order::Adaptive)]
+    pub queue_order: Order,
+    /// A bulkhead: how many calls of /slow may run at once [default: any number]
+    #[arg(long)]
+    pub slow_limit: Option<NonZeroU32>,
     /// The age at which a connection is replaced
     #[arg(long, default_value = "30m", value_name = "TIME|off")]
     pub max_lifetime: Limit,
@@ -92,6 +98,8 @@ impl Settings {
             ("workers", self.workers.to_string()),
             ("acquire-timeout", self.acquire_timeout.to_string()),
             ("max-waiters", self.max_waiters.to_string()),
+            ("queue-order", flag_value(&self.queue_order)),
+            ("slow-limit", self.slow_limit.map_or("none".into(), |limit| limit.to_string())),
             ("max-lifetime", self.max_lifetime.to_string()),
             ("idle-timeout", self.idle_timeout.to_string()),
             ("keepalive", self.keepalive.map_or("default".into(), |interval| interval.to_string())),
@@ -112,6 +120,10 @@ impl Settings {
             .min_idle(self.min_idle)
             .acquire_timeout(self.acquire_timeout.0)
             .max_waiters(self.max_waiters)
+            .queue_order(match self.queue_order {
+                Order::Adaptive => QueueOrder::Adaptive,
+                Order::Fifo => QueueOrder::Fifo,
+            })
             .max_lifetime(self.max_lifetime.0)
             .idle_timeout(self.idle_timeout.0)
             .leak_threshold(self.leak_threshold.0)
@@ -139,6 +151,15 @@ pub enum Bug {
     Nested,
     /// /checkout keeps its transaction open while it calls another service
     Transaction,
+}
+
+/// The choices for the order of the queue.
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    /// The oldest, or the newest while callers are giving up
+    Adaptive,
+    /// Always the oldest
+    Fifo,
 }
 
 /// The choices for validation on borrow.

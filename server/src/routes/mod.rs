@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use hyper::Request;
 use hyper::body::Incoming;
-use pgweir::Error;
 use serde_json::{Value, json};
 
 pub(crate) use jobs::OpenJobs;
@@ -35,7 +34,8 @@ pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Result<
 }
 
 /// `has` says which bugs the handlers have for this request.
-pub(crate) async fn respond(app: &App, route: Route, has: impl Fn(Bug) -> bool) -> Result<Value, Error> {
+pub(crate) async fn respond(app: &App, route: Route, has: impl Fn(Bug) -> bool) -> Result<Value, Failure> {
+    let _place = app.bulkhead.enter(&route)?;
     let _worker = app.workers.take().await;
     let (instance, statements) = (app.current.get(), &app.settings.statements);
     let Instance { pool, open_jobs, .. } = &*instance;
