@@ -20,6 +20,7 @@ use crate::scenarios::locks::Locks;
 use crate::scenarios::size::Size;
 use crate::scenarios::stale::Stale;
 use crate::scenarios::starve::Starve;
+use crate::scenarios::storm::Storm;
 use crate::scenarios::story::Story;
 use crate::serve::Serve;
 
@@ -68,6 +69,8 @@ enum Measurement {
     Hold(Alone<Hold>),
     /// A migration waits behind an idle transaction; lock_timeout, and commit first
     Locks(Alone<Locks>),
+    /// A burst ends, and retries keep the service down; serve the newest first
+    Storm(Alone<Storm>),
     /// The scenarios above in one report
     Lab(Story),
     /// Score the pool's diagnosis over seeded trials
@@ -90,6 +93,7 @@ impl Measurement {
             Self::Stale(command) => command.run().await,
             Self::Hold(command) => command.run().await,
             Self::Locks(command) => command.run().await,
+            Self::Storm(command) => command.run().await,
             Self::Lab(command) => command.run().await,
             Self::Diagnose(command) => command.run().await,
             #[cfg(feature = "peers")]

@@ -1,6 +1,8 @@
 //! The load generator. Every request that it sends ends in exactly one [`Outcome`].
 
 use std::cell::Cell;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -15,8 +17,8 @@ use serde::Serialize;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::Schedule;
 use super::http::{self, Client};
+use super::{RETRY_PAUSE, Schedule};
 
 /// For the database's connections, the listeners and the rest.
 const SPARE_FILES: usize = 128;
@@ -57,6 +59,8 @@ impl fmt::Display for Outcome {
 pub struct Request {
     /// The route's name.
     pub route: &'static str,
+    /// 1, or more for a retry. Each attempt is a request of its own.
+    pub attempt: u32,
     /// When it should have been sent, from the start of the run.
     pub due: Duration,
     /// How late the generator sent it.
@@ -100,7 +104,7 @@ impl Request {
         };
         let status = response.as_ref().map(Response::status);
         let retry_after = response.is_some_and(|response| response.headers().contains_key(RETRY_AFTER));
-        Self { route, due, lag, latency: (started + due).elapsed(), outcome, status, retry_after, error }
+        Self { route, attempt: 1, due, lag, latency: (started + due).elapsed(), outcome, status, retry_after, error }
     }
 }
 
@@ -169,7 +173,7 @@ impl Load {
     }
 }
 
-/// Starts each exchange when it is due, and returns when all have ended.
+/// Starts each exchange when it is due, and returns when all have ended. Retries stop when the load ends.
 pub async fn send_on_schedule<Exchange>(
     schedule: &Schedule,
     started: Instant,
@@ -178,13 +182,32 @@ pub async fn send_on_schedule<Exchange>(
 where
     Exchange: Future<Output = Result<Response<Bytes>>> + Send + 'static,
 {
-    let mut in_flight = JoinSet::new();
-    for (due, route) in &schedule.arrivals {
-        sleep_until(started + *due).await;
-        in_flight.spawn(Request::record(route.name(), started, *due, schedule.client_timeout, exchange(route)));
+    // Each entry is when an attempt is due, which arrival it is for, and its number. The soonest is on top.
+    let first_attempts = schedule.arrivals.iter().enumerate().map(|(arrival, (due, _))| Reverse((*due, arrival, 1)));
+    let mut to_send = BinaryHeap::from_iter(first_attempts);
+    let (mut in_flight, mut requests) = (JoinSet::new(), Vec::new());
+    loop {
+        let next_due = to_send.peek().map(|Reverse((due, ..))| *due);
+        tokio::select! {
+            () = sleep_until(started + next_due.unwrap_or_default()), if next_due.is_some() => {
+                let Reverse((due, arrival, attempt)) = to_send.pop().expect("one is due");
+                let (_, route) = &schedule.arrivals[arrival];
+                let request = Request::record(route.name(), started, due, schedule.client_timeout, exchange(route));
+                in_flight.spawn(async move { (arrival, Request { attempt, ..request.await }) });
+            }
+            Some(ended) = in_flight.join_next() => {
+                let (arrival, request) = ended.expect("an exchange does not panic");
+                let again_at = request.ended() + RETRY_PAUSE;
+                let may_retry = request.attempt <= schedule.retries && again_at < schedule.duration;
+                if may_retry && matches!(request.outcome, Outcome::TimedOut | Outcome::Rejected) {
+                    to_send.push(Reverse((again_at, arrival, request.attempt + 1)));
+                }
+                requests.push(request);
+            }
+            else => break,
+        }
     }
     sleep_until(started + schedule.duration).await;
-    let mut requests = in_flight.join_all().await;
     requests.sort_by_key(|request| request.due);
     requests
 }

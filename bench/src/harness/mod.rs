@@ -27,7 +27,7 @@ pub use child::{Launch, ServerProcess};
 pub use load::{Load, Outcome, Request, send_on_schedule};
 pub use rival::Rival;
 pub use run::{Run, Sample, quantile};
-pub use schedule::Schedule;
+pub use schedule::{RETRY_PAUSE, Schedule};
 pub use service::{Service, with_progress};
 
 use crate::database::Database;

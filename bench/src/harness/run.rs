@@ -62,6 +62,11 @@ impl Run {
         self.with(outcome).count()
     }
 
+    /// The same for one route.
+    pub fn count_of(&self, route: &str, outcome: Outcome) -> usize {
+        self.with(outcome).filter(|request| request.route == route).count()
+    }
+
     /// The share of all requests that succeeded.
     pub fn success(&self) -> f64 {
         self.count(Outcome::Ok) as f64 / self.requests.len().max(1) as f64
@@ -178,6 +183,7 @@ impl Run {
                 outcome: request.outcome,
                 status: request.status.map(|status| status.as_u16()),
                 error: request.error.as_deref(),
+                attempt: request.attempt,
             })
         });
         let log = runs.flat_map(|run| run.log.iter().map(|(at, line)| format!("{} {at:.3?} {line}\n", run.name)));
@@ -209,4 +215,5 @@ struct RequestRow<'run> {
     outcome: Outcome,
     status: Option<u16>,
     error: Option<&'run str>,
+    attempt: u32,
 }

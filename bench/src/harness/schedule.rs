@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use pgweir_server::Route;
 
+/// How long a client waits before it tries again.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
 /// Requests in the order in which they are due.
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -13,12 +16,14 @@ pub struct Schedule {
     pub duration: Duration,
     /// How long a client waits before it hangs up.
     pub client_timeout: Duration,
+    /// How many more times it tries, after it has hung up or been rejected.
+    pub retries: u32,
 }
 
 impl Schedule {
     /// A schedule with no requests yet.
     pub fn new(duration: Duration, client_timeout: Duration) -> Self {
-        Self { arrivals: Vec::new(), duration, client_timeout }
+        Self { arrivals: Vec::new(), duration, client_timeout, retries: 0 }
     }
 
     /// Adds streams with random gaps, as independent users make them. Evenly spaced streams would lock
@@ -48,8 +53,9 @@ impl Schedule {
 
     /// The most requests that can be open at once, which is when none is answered.
     pub fn most_in_flight(&self) -> usize {
+        let longest = (self.client_timeout + RETRY_PAUSE) * self.retries + self.client_timeout;
         let open_with = |(index, (due, _)): (usize, &(Duration, Route))| {
-            self.arrivals.partition_point(|(later, _)| *later <= *due + self.client_timeout) - index
+            self.arrivals.partition_point(|(later, _)| *later <= *due + longest) - index
         };
         self.arrivals.iter().enumerate().map(open_with).max().unwrap_or(0)
     }

@@ -79,6 +79,18 @@ pub fn outcomes(runs: &[Run]) -> Table {
     table
 }
 
+/// How each of these routes fared, since a total hides which of them paid.
+pub fn by_route<'runs>(runs: impl IntoIterator<Item = &'runs Run>, routes: &[&str]) -> Table {
+    let rows = |table: SideBySide<'runs>, route: &&str| {
+        let count = |run: &Run, outcome| run.count_of(route, outcome);
+        table
+            .row(&format!("/{route} ok"), |run| count(run, Outcome::Ok))
+            .row(&format!("/{route} rejected"), |run| count(run, Outcome::Rejected))
+            .row(&format!("/{route} p99"), |run| time(run.p99(|request| request.route == *route)))
+    };
+    routes.iter().fold(SideBySide::new("By route", runs), rows).done()
+}
+
 /// What the pool made of each run.
 pub fn diagnoses(runs: &[Run]) -> Table {
     let mut table = Table::new(["Run", "What pool.diagnose() said late in the load"]);

@@ -8,6 +8,7 @@ pub mod locks;
 pub mod size;
 pub mod stale;
 pub mod starve;
+pub mod storm;
 pub mod story;
 
 use anyhow::Result;

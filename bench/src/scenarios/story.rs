@@ -8,6 +8,7 @@ use super::locks::Locks;
 use super::size::Size;
 use super::stale::Stale;
 use super::starve::Starve;
+use super::storm::Storm;
 use super::{Common, Findings, Scenario, with_flags};
 use crate::harness::{Lab, Run, charts, tables};
 use crate::progress::say;
@@ -34,6 +35,9 @@ pub struct Story {
     /// Flags for locks
     #[arg(long, value_name = "FLAGS", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
     locks: String,
+    /// Flags for storm
+    #[arg(long, value_name = "FLAGS", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    storm: String,
     #[command(flatten)]
     common: Common,
 }
@@ -66,6 +70,7 @@ impl Story {
         let stale = Chapter::<Stale>::new("stale", &self.stale)?;
         let hold = Chapter::<Hold>::new("hold", &self.hold)?;
         let locks = Chapter::<Locks>::new("locks", &self.locks)?;
+        let storm = Chapter::<Storm>::new("storm", &self.storm)?;
         let pools = [
             starve.scenario.largest_pool(),
             leak.scenario.largest_pool(),
@@ -73,6 +78,7 @@ impl Story {
             stale.scenario.largest_pool(),
             hold.scenario.largest_pool(),
             locks.scenario.largest_pool(),
+            storm.scenario.largest_pool(),
         ];
         let lab = self.common.open_lab(pools.into_iter().fold(0, usize::max)).await?;
         let chapters = [
@@ -82,6 +88,7 @@ impl Story {
             stale.run(&lab).await?,
             hold.run(&lab).await?,
             locks.run(&lab).await?,
+            storm.run(&lab).await?,
         ];
 
         let named = |(chapter, findings): &(&str, Findings)| -> Vec<Run> {
@@ -101,7 +108,8 @@ impl Story {
         report.heading("Which lever fixed what").table(levers).text(
             "A pool serves its size divided by the hold time, and it is tempting to reach for the size whenever it \
              runs dry. That is right only while the database has capacity to spare; past that, more connections move \
-             the queue into the database. An acquire timeout adds no capacity, but it decides who suffers. Lifetime \
+             the queue into the database. An acquire timeout adds no capacity, but it decides who suffers. The \
+             order of the queue decides whether the work is done for someone who is still waiting. Lifetime \
              and validation deal with connections that are there in name only. A shorter hold is the one lever that \
              adds capacity for nothing.",
         );

@@ -9,6 +9,8 @@ const LEAK: &str =
 const STALE: &str = "--pool 2 --server-limit 1s --idle 2500ms --lifetime 500ms";
 const HOLD: &str = "--pool 4 --rate 25 --rows 4 --decorate 250ms --duration 4s --timeout 3s";
 const LOCKS: &str = "--pool 3 --rate 25 --call 2400ms --duration 3s --timeout 700ms --lock-timeout 50ms";
+const STORM: &str = "--pool 6 --query 150ms --client-timeout 600ms --timeout 300ms --rate 20 --burst-rate 120 \
+    --burst-at 1s --burst 1s --recovery 2500ms --duration 6s";
 const SIZE: &str = "--cores 1 --spindles 0 --max-pool 4 --rounds 1 --duration 200ms";
 
 /// `harmless` are flags under which the fault does not arise. The three runs mostly sleep, so they overlap.
@@ -49,6 +51,8 @@ fn run_names(finished: &Finished) -> Vec<String> {
 #[test]
 fn starvation_fills_the_workers_until_the_timeout_is_short() {
     let finished = passes_and_every_check_can_fail("starve", STARVE, "--slow 5ms");
+    assert_eq!(run_names(&finished), ["before", "after", "bulkhead"]);
+    assert!(finished.file("report.md").contains("/fast rejected"));
     let before = &finished.summary()["runs"][0];
     assert_eq!(before["peak"], serde_json::json!({ "active": 2, "idle": 0, "total": 2, "waiting": 14 }));
 
@@ -92,6 +96,18 @@ fn a_blocked_migration_fills_a_pool_of_any_size_and_its_blocker_is_named() {
     assert_eq!(run_names(&finished), ["before", "bigger", "lock-timeout", "after"]);
 }
 
+#[test]
+fn retries_keep_arrival_order_down_after_a_burst_but_not_the_adaptive_queue() {
+    let finished = passes_and_every_check_can_fail("storm", STORM, "--burst-rate 20");
+    assert_eq!(run_names(&finished), ["before", "after", "short-timeout"]);
+    let requests = finished.file("requests.csv");
+    let attempts = |run: &str, number: &str| {
+        requests.lines().filter(|line| line.starts_with(run) && line.rsplit(',').next() == Some(number)).count()
+    };
+    assert_eq!([attempts("before", "1"), attempts("after", "1")], [220, 220]);
+    assert!(attempts("before", "4") > 0 && attempts("before", "5") == 0);
+}
+
 /// Whether the formula is right depends on the machine and on what else it is doing, so this asks only
 /// for what holds anywhere.
 #[test]
@@ -122,6 +138,7 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
         "--stale=--idle 10ms --pool 1",
         "--hold=--duration 200ms --rows 1",
         "--locks=--duration 200ms --call 10ms --pool 1",
+        "--storm=--query 1ms --burst-at 50ms --burst 50ms --recovery 50ms --duration 200ms",
     ];
     let finished = run("lab", &flags);
     // Loads this short exhaust nothing, and the lab must say so.
@@ -137,10 +154,11 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
         "## Stale",
         "## A long hold",
         "## Locks",
+        "## A retry storm",
         "## Which lever",
     ];
     assert!(parts.map(|part| report.find(part).unwrap_or_else(|| panic!("no {part}"))).is_sorted());
-    for scenario in ["starve", "leak", "size", "stale", "hold", "locks"] {
+    for scenario in ["starve", "leak", "size", "stale", "hold", "locks", "storm"] {
         assert!(report.contains(&format!("]({scenario}/{scenario}.svg)")));
         assert!(finished.file(&format!("{scenario}/{scenario}.svg")).starts_with("<svg"));
         assert!(finished.summary()[scenario]["runs"].is_array());

@@ -1,5 +1,7 @@
 //! Starvation: slow queries take every connection, and their waiters then take every worker.
 
+mod bulkhead;
+
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -49,10 +51,13 @@ pub struct Starve {
     /// The cap on waiters after it
     #[arg(long, default_value_t = 10)]
     max_waiters: usize,
+    /// How many slow queries the bulkhead lets run at once [default: one fewer than --pool]
+    #[arg(long)]
+    slow_limit: Option<NonZeroU32>,
 }
 
 impl Starve {
-    /// The load for both runs. Its clients outwait the server, so every request gets the server's own answer.
+    /// The load for every run. Its clients outwait the server, so every request gets the server's own answer.
     pub fn schedule(&self, seed: u64) -> Schedule {
         let slow = Route::Slow { ms: self.slow.as_millis() as u32, label: None };
         let streams = [(self.slow_rate, slow), (self.fast_rate, Route::Fast), (self.ping_rate, Route::Ping)];
@@ -90,11 +95,15 @@ impl Scenario for Starve {
         );
         let (load, [patient, impatient]) = (Load::Open(self.schedule(lab.seed)), self.settings());
         let before = lab.run(lab.plan("before", patient.clone()), &load).await?;
-        let after = lab.run(lab.plan("after", lab.repaired(&patient, impatient)), &load).await?;
+        let after = lab.run(lab.plan("after", lab.repaired(&patient, impatient.clone())), &load).await?;
+        let divided = Settings { slow_limit: Some(self.slow_limit()), ..impatient.clone() };
+        let bulkhead = lab.run(lab.plan("bulkhead", lab.repaired(&impatient, divided)), &load).await?;
 
-        let mut report = self.show(&before, &after)?;
+        let mut report = self.show(&before, &after, &bulkhead)?;
         self.judge(&mut report, &before, &after);
+        bulkhead::judge(&mut report, &after, &bulkhead);
         self.explain(&mut report, &before, &after);
+        bulkhead::explain(&mut report, &after, &bulkhead, self.slow_limit().get());
 
         let [ping_before, ping_after] = [&before, &after].map(|run| time(ping_p99(run)));
         let result = format!(
@@ -107,23 +116,25 @@ impl Scenario for Starve {
             time(self.timeout),
         );
         let lever = "a short acquire timeout and a cap on waiters";
-        Ok(Findings { report, runs: vec![before, after], other_runs: Vec::new(), lever, result, cause })
+        Ok(Findings { report, runs: vec![before, after, bulkhead], other_runs: Vec::new(), lever, result, cause })
     }
 }
 
 impl Starve {
-    fn show(&self, before: &Run, after: &Run) -> Result<Report> {
+    fn show(&self, before: &Run, after: &Run, bulkhead: &Run) -> Result<Report> {
         let Self { pool, workers, slow, slow_rate, fast_rate, ping_rate, .. } = *self;
         let under_load = || after.samples.iter().filter(|sample| sample.at <= after.load_ends);
         let mean_waiting =
             under_load().map(|sample| sample.gauges.waiting as f64).sum::<f64>() / under_load().count() as f64;
 
         let mut report = Report::new("Starvation: slow queries take the pool, then the web tier");
-        let figure = charts::timeline("Starvation: a long acquire timeout, then a short one", &[before, after]);
-        report.chart("starve", "The pool is full in both runs. Only the queues differ.", &figure)?;
+        let runs = [before, after, bulkhead];
+        let figure = charts::timeline("Starvation: a long acquire timeout, a short one, and a bulkhead", &runs);
+        let caption = "A short timeout shortens the queues of a full pool. A bulkhead keeps a connection free.";
+        report.chart("starve", caption, &figure)?;
         report.heading("The runs").text(format!(
             "A pool of {pool} behind {workers} workers. Each second brings {slow_rate} queries that take {}, \
-             {fast_rate} fast ones, and {ping_rate} calls of /ping, which needs no connection. Both runs get the same \
+             {fast_rate} fast ones, and {ping_rate} calls of /ping, which needs no connection. All runs get the same \
              requests at the same times for {}.",
             time(slow),
             time(self.duration),
@@ -131,13 +142,15 @@ impl Starve {
         report.table(tables::run_names([
             (&before.name, format!("a request may wait {} for a connection", time(self.long_timeout))),
             (&after.name, format!("it may wait {}, and at most {} may wait", time(self.timeout), self.max_waiters)),
+            (&bulkhead.name, format!("the same, and at most {} slow queries may run at once", self.slow_limit())),
         ]));
-        let table = tables::headline([before, after])
+        let table = tables::headline(runs)
             .row("busy workers, at the peak", |run| run.peak().workers_busy)
             .row("queued for a worker", |run| run.peak().workers_queued)
             .row("/ping p99", |run| time(ping_p99(run)))
             .row("slow queries a second", |run| number(slow_per_second(run)));
         report.table(table.done()).text(tables::HEADLINE_TERMS);
+        report.table(tables::by_route(runs, &["slow", "fast", "ping"]));
         report.table(tables::predictions([
             [
                 "slow queries a second".into(),
@@ -218,6 +231,10 @@ impl Starve {
             time(timeout),
             number(f64::from(pool) + self.waiting_after()),
         ));
+    }
+
+    fn slow_limit(&self) -> NonZeroU32 {
+        self.slow_limit.or(NonZeroU32::new(self.pool - 1)).unwrap_or(NonZeroU32::MIN)
     }
 
     /// Slow queries a second.
