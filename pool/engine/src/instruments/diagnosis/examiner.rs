@@ -102,7 +102,10 @@ impl<E> Examiner<E> {
         let weight = elapsed.clamp(Nanos::millis(1), Nanos::millis(100)).0 as f64;
         let fade = 0.5f64.powf(elapsed.0 as f64 / HALF_LIFE.0 as f64);
         let add = |sum: &mut f64, count: usize| *sum = *sum * fade + weight * count as f64;
-        add(&mut self.seen, evidence.count(|role| matches!(role, Role::Working | Role::Nested(_) | Role::Unscheduled)));
+        let in_use = evidence.count(|role| matches!(role, Role::Working | Role::Nested(_) | Role::Unscheduled));
+        // When callers give up, most connections are finishing dropped statements. Without those, the few brief
+        // leases that are left would stand for the whole pool.
+        add(&mut self.seen, in_use + evidence.snapshot.status.maintenance);
         add(&mut self.seen_nested, evidence.count(|role| matches!(role, Role::Nested(_))));
         add(&mut self.seen_unscheduled, evidence.count(|role| role == Role::Unscheduled));
         for lease in &evidence.leases {
