@@ -8,7 +8,8 @@
 //!
 //! 1. Serve in arrival order, until several grants have lately been wasted.
 //! 2. Then serve the newest waiter, who has the most time left. But the oldest goes first once it
-//!    has outlasted everyone who gave up, because it has shown that it is patient.
+//!    has outlasted everyone who gave up, because it has shown that it is patient. And a request that
+//!    is under way, and needs a connection for its next step, goes before one that has not begun.
 //! 3. Go back to arrival order when the queue stays empty, when callers stop giving up, or when a
 //!    patient caller times out.
 
@@ -16,7 +17,7 @@ use tokio::task;
 
 use crate::ledger::Loan;
 use crate::queue::{Lane, Queue, Ticket, Waiter};
-use crate::steps::{Ending, Steps};
+use crate::steps::Steps;
 use crate::time::{Moment, Nanos};
 use crate::window::Window;
 
@@ -86,33 +87,34 @@ impl Order {
 
     /// The waiter to serve next, if there is one.
     pub fn next<A>(&mut self, queue: &Queue<A>, now: Moment) -> Option<Ticket> {
-        let oldest = [Lane::Express, Lane::Normal].map(|lane| queue.oldest(lane));
         if self.mode == QueueMode::NewestFirst && self.patience(now) == Nanos::ZERO {
             self.mode = QueueMode::OldestFirst;
         }
-        if self.mode == QueueMode::OldestFirst {
-            return oldest[0].or(oldest[1]);
+        if let Some(replacing) = queue.oldest(Lane::Replacing) {
+            return Some(replacing);
         }
-        let patient = oldest.into_iter().flatten().find(|ticket| self.is_patient(queue.waiter(*ticket), now));
-        patient.or(queue.newest(Lane::Express)).or(queue.newest(Lane::Normal))
+        let oldest = queue.oldest_of_all()?;
+        if self.mode == QueueMode::OldestFirst || self.is_patient(queue.waiter(oldest), now) {
+            return Some(oldest);
+        }
+        // If newcomers overtook the second step of a request, the work of its first step would be lost.
+        queue.oldest(Lane::FollowUp).or(queue.newest(Lane::Newcomer))
     }
 
-    /// Whether a waiter's own deadline is too near for its work to finish. Serving it would be a waste.
-    pub fn is_too_late(&self, waiter: &Waiter, now: Moment) -> bool {
-        self.chosen == QueueOrder::Adaptive && waiter.needs.is_some_and(|needs| now + needs > waiter.deadline)
-    }
-
-    /// With the newest served first, newcomers would overtake the second step of a request, and the
-    /// work of its first step would be lost. So in that mode a follow-up takes the express lane.
-    pub fn lane_for(&self, waiter: &Waiter) -> Lane {
-        let is_follow_up = waiter.request_since.is_some();
-        if is_follow_up && self.mode == QueueMode::NewestFirst { Lane::Express } else { Lane::Normal }
+    /// Whether a waiter's own deadline is too near for its work. A statement that misses its deadline
+    /// is cancelled, which costs the connection as well as the time.
+    pub fn is_too_late(&self, waiter: &Waiter, is_alone: bool, now: Moment) -> bool {
+        let Some(needs) = waiter.needs.filter(|_| self.chosen == QueueOrder::Adaptive) else { return false };
+        match self.mode {
+            // Nothing shows an overload yet, so the waiter gets any chance that it has.
+            QueueMode::OldestFirst => !is_alone && now + needs.at_best > waiter.deadline,
+            QueueMode::NewestFirst => now + needs.at_worst > waiter.deadline,
+        }
     }
 
     /// A caller is about to wait. If that is a later step of a request, returns when the request began.
     pub fn arrived(&mut self, task: Option<task::Id>, now: Moment) -> Option<Moment> {
-        self.count_lost_requests(now);
-        self.steps.arrived(task)
+        self.steps.arrived(task, now)
     }
 
     pub fn granted(&mut self, now: Moment) {
@@ -122,9 +124,8 @@ impl Order {
     /// A lease has come back with its work done.
     pub fn released(&mut self, loan: &Loan, now: Moment) {
         if loan.waited >= NOTABLE_WAIT || self.mode == QueueMode::NewestFirst {
-            self.count_lost_requests(now);
             let request_since = loan.request_since.unwrap_or(Moment(loan.since.0 - loan.waited.0));
-            self.steps.left(loan.borrower.task, Ending::Released, request_since, now);
+            self.steps.released(loan.borrower.task, request_since, now);
         }
     }
 
@@ -141,15 +142,9 @@ impl Order {
     pub fn gave_up(&mut self, waiter: &Waiter, now: Moment) {
         let tally = self.recent.current(now);
         tally.patience = tally.patience.max(now - waiter.since);
-        if let Some(request_since) = waiter.request_since {
-            self.count_lost_requests(now);
-            self.steps.left(waiter.borrower.task, Ending::GaveUp, request_since, now);
-        }
-    }
-
-    fn count_lost_requests(&mut self, now: Moment) {
-        while let Some(lasted) = self.steps.next_lost_request(now) {
-            // One that seems to have outlasted `acquire_timeout` was probably several, on one HTTP connection.
+        // The grants for its earlier steps were for nothing.
+        if let Some(lasted) = waiter.request_since.map(|since| now - since) {
+            // One that seems to have outlasted `acquire_timeout` was probably several, from a worker's loop.
             let is_plausible = lasted < self.acquire_timeout - self.acquire_timeout.over(10);
             self.wasted(if is_plausible { lasted } else { Nanos::ZERO }, now);
         }

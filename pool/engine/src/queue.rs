@@ -20,9 +20,11 @@ pub(crate) struct Ticket(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
-    /// For callers whose work is already under way. It is usually empty.
-    Express,
-    Normal,
+    /// Borrowers whose connection turned out to be dead. It is usually empty.
+    Replacing,
+    /// Tasks that have just released a lease. See [`steps`](crate::steps).
+    FollowUp,
+    Newcomer,
 }
 
 #[derive(Clone, Debug)]
@@ -32,14 +34,23 @@ pub(crate) struct Waiter {
     /// When it times out.
     pub deadline: Moment,
     /// If the deadline is the caller's own, and covers its work too: how long that work should take.
-    pub needs: Option<Nanos>,
+    pub needs: Option<Needs>,
     /// If this seems to be a later step of a request, when that request began.
     pub request_since: Option<Moment>,
+}
+
+/// The shortest and the longest of the recent leases from a waiter's line.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Needs {
+    pub at_best: Nanos,
+    pub at_worst: Nanos,
 }
 
 struct Node<A> {
     waiter: Waiter,
     lane: Lane,
+    /// Its place in the order of arrival over all the lanes. Two waiters can have the same `since`.
+    arrival: u64,
     ahead: Option<usize>,
     behind: Option<usize>,
     progress: Progress<A>,
@@ -58,13 +69,14 @@ struct Ends {
 
 pub(crate) struct Queue<A> {
     nodes: Slab<Node<A>>,
-    lanes: [Ends; 2],
+    lanes: [Ends; 3],
+    arrivals: u64,
     waiting: usize,
 }
 
 impl<A> Queue<A> {
     pub fn new() -> Self {
-        Self { nodes: Slab::new(), lanes: Default::default(), waiting: 0 }
+        Self { nodes: Slab::new(), lanes: Default::default(), arrivals: 0, waiting: 0 }
     }
 
     /// How many waiters have no answer yet.
@@ -78,6 +90,10 @@ impl<A> Queue<A> {
 
     pub fn oldest(&self, lane: Lane) -> Option<Ticket> {
         self.lanes[lane as usize].front.map(Ticket)
+    }
+
+    pub fn oldest_of_all(&self) -> Option<Ticket> {
+        self.lanes.iter().filter_map(|lane| lane.front).min_by_key(|&key| self.nodes[key].arrival).map(Ticket)
     }
 
     pub fn newest(&self, lane: Lane) -> Option<Ticket> {
@@ -97,7 +113,9 @@ impl<A> Queue<A> {
     pub fn join(&mut self, lane: Lane, waiter: Waiter, waker: Waker) -> Ticket {
         let ends = &mut self.lanes[lane as usize];
         let progress = Progress::Waiting(waker);
-        let key = self.nodes.insert(Node { waiter, lane, ahead: ends.back, behind: None, progress });
+        self.arrivals += 1;
+        let arrival = self.arrivals;
+        let key = self.nodes.insert(Node { waiter, lane, arrival, ahead: ends.back, behind: None, progress });
         match ends.back.replace(key) {
             Some(ahead) => self.nodes[ahead].behind = Some(key),
             None => ends.front = Some(key),

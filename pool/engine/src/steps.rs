@@ -2,8 +2,7 @@
 //!
 //! Such a request wastes its early steps if it gives up at a later one, and nothing in a single
 //! acquire shows that. The only sign is that one task releases a lease and at once asks for another.
-//! A worker that loops over separate jobs does the same. But when it gives up on one job it comes
-//! back for the next, while a request that gives up is gone.
+//! A worker that loops over separate jobs looks the same, and is treated the same.
 
 use std::collections::VecDeque;
 
@@ -15,47 +14,31 @@ use crate::time::{Moment, Nanos};
 const GAP: Nanos = Nanos::millis(100);
 const REMEMBERED: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Released,
-    GaveUp,
-}
-
-struct Departure {
+struct Release {
     task: task::Id,
-    ending: Ending,
     at: Moment,
     request_since: Moment,
 }
 
-/// The tasks that have lately left the pool, oldest first.
-pub(crate) struct Steps(VecDeque<Departure>);
+/// The latest releases, oldest first.
+pub(crate) struct Steps(VecDeque<Release>);
 
 impl Steps {
     pub fn new() -> Self {
         Self(VecDeque::with_capacity(REMEMBERED))
     }
 
-    pub fn left(&mut self, task: Option<task::Id>, ending: Ending, request_since: Moment, now: Moment) {
-        self.0.extend(task.map(|task| Departure { task, ending, at: now, request_since }));
+    pub fn released(&mut self, task: Option<task::Id>, request_since: Moment, now: Moment) {
+        while self.0.len() == REMEMBERED || self.0.front().is_some_and(|release| now - release.at > GAP) {
+            self.0.pop_front();
+        }
+        self.0.extend(task.map(|task| Release { task, at: now, request_since }));
     }
 
     /// If this task is going straight on from a release, returns when its request began.
-    pub fn arrived(&mut self, task: Option<task::Id>) -> Option<Moment> {
-        let place = self.0.iter().rposition(|departure| Some(departure.task) == task)?;
-        let departure = self.0.remove(place)?;
-        (departure.ending == Ending::Released).then_some(departure.request_since)
-    }
-
-    /// Forgets old departures, up to the next task that gave up and has not come back. Returns how
-    /// long its request had lasted.
-    pub fn next_lost_request(&mut self, now: Moment) -> Option<Nanos> {
-        while self.0.len() >= REMEMBERED || now - self.0.front()?.at > GAP {
-            let departure = self.0.pop_front()?;
-            if departure.ending == Ending::GaveUp {
-                return Some(departure.at - departure.request_since);
-            }
-        }
-        None
+    pub fn arrived(&mut self, task: Option<task::Id>, now: Moment) -> Option<Moment> {
+        let place = self.0.iter().rposition(|release| Some(release.task) == task)?;
+        let release = self.0.remove(place)?;
+        (now - release.at <= GAP).then_some(release.request_since)
     }
 }

@@ -9,7 +9,7 @@ use crate::connector::{Condition, Poolable, RetireReason, SlotId, Unfit, Watch};
 use crate::effects::{Effect, Effects, Maintenance};
 use crate::instruments::{Event, Outcome, Trigger};
 use crate::ledger::{Loan, Stage, Standing};
-use crate::queue::{Lane, Progress, Ticket, Waiter};
+use crate::queue::{Lane, Needs, Progress, Ticket, Waiter};
 use crate::settings::Validation;
 use crate::time::{Moment, Nanos};
 
@@ -66,12 +66,16 @@ impl<T: Poolable> State<T> {
             borrower: borrower.clone(),
             since: now,
             deadline: now + budget.unwrap_or(self.settings.acquire_timeout),
-            // A caller always gets a fifth of its budget to wait in. If all were passed over at once, no
-            // lease would ever show that the work has become quicker.
-            needs: budget.map(|budget| self.recorder.history(borrower).shortest_hold.min(budget - budget.over(5))),
+            needs: budget.map(|budget| {
+                // A caller always gets a fifth of its budget to wait in. If all were passed over at once, no
+                // lease would ever show that the work has become quicker.
+                let (history, most) = (self.recorder.history(borrower), budget - budget.over(5));
+                Needs { at_best: history.shortest_hold.min(most), at_worst: history.longest_hold.min(most) }
+            }),
             request_since: self.order.arrived(borrower.task, now),
         };
-        Ok(self.join(self.order.lane_for(&waiter), waiter, waker, effects))
+        let lane = if waiter.request_since.is_some() { Lane::FollowUp } else { Lane::Newcomer };
+        Ok(self.join(lane, waiter, waker, effects))
     }
 
     /// A borrower's connection turned out to be dead before it had run anything. The pool writes that
@@ -94,7 +98,7 @@ impl<T: Poolable> State<T> {
         self.verify_idle(now, effects);
         let waiter =
             Waiter { borrower: borrower.clone(), since: now, deadline: now + limit, needs: None, request_since: None };
-        Some((self.join(Lane::Express, waiter, waker, effects), borrower))
+        Some((self.join(Lane::Replacing, waiter, waker, effects), borrower))
     }
 
     fn join(&mut self, lane: Lane, waiter: Waiter, waker: &Waker, effects: &mut Effects<T>) -> Ticket {
@@ -204,14 +208,13 @@ impl<T: Poolable> State<T> {
         now < slot.expires && (unchecked || (now < slot.trusted_until && connection.probe()))
     }
 
-    /// Hands a connection straight to the next waiter, of whom there must be one. It never touches
+    /// Hands a connection straight to the next waiter who can use it. It never touches
     /// the idle stack, where a newcomer could take it before the waiter's task has run.
     pub(super) fn grant(&mut self, connection: T, now: Moment, effects: &mut Effects<T>) {
         let ticket = loop {
-            let ticket = self.order.next(&self.queue, now).expect("the queue is not empty");
+            let Some(ticket) = self.order.next(&self.queue, now) else { return self.offer(connection, now, effects) };
             let waiter = self.queue.waiter(ticket);
-            // The last waiter is served however late it is, since nobody else could use the connection.
-            if self.queue.len() == 1 || !self.order.is_too_late(waiter, now) {
+            if !self.order.is_too_late(waiter, self.queue.len() == 1, now) {
                 break ticket;
             }
             self.order.wasted(waiter.deadline - waiter.since, now);

@@ -117,16 +117,47 @@ async fn a_fixed_crowd_that_arrival_order_serves_in_time_is_served_whoever_quits
     // The crowd alone waits 2 s for each turn.
     const CROWD: usize = 200;
     for (quitters, patience) in [(0, 0), (20, 300), (50, 1_000), (50, 2_300), (100, 2_900), (50, 4_000)] {
-        let (pool, end) = (PLAIN.pool(QueueOrder::Adaptive), Instant::now() + millis(40_000));
-        let callers = (0..CROWD + quitters).map(|number| {
-            let (pool, patience) = (pool.clone(), millis(if number < CROWD { 60_000 } else { patience }));
-            tokio::spawn(async move {
-                while Instant::now() < end {
-                    assert!(PLAIN.request(&pool, patience).await || number >= CROWD, "beside {quitters} quitters");
-                }
-            })
-        });
-        assert!(join_all(callers).await.iter().all(Result::is_ok));
+        let patience = [vec![60_000; CROWD], vec![patience; quitters]].concat();
+        let outcomes = loop_requests(PLAIN, &PLAIN.pool(QueueOrder::Adaptive), patience, millis(40_000)).await;
+        assert!(!outcomes[..CROWD].concat().contains(&false), "beside {quitters} quitters");
+    }
+}
+
+/// Workers that each send one request after another, with these timeouts. Gives each worker's outcomes.
+async fn loop_requests(load: Load, pool: &Pool, patience: Vec<u64>, lasts: Duration) -> Vec<Vec<bool>> {
+    let end = Instant::now() + lasts;
+    let workers = patience.into_iter().map(|patience| {
+        let pool = pool.clone();
+        tokio::spawn(async move {
+            let mut served = Vec::new();
+            while Instant::now() < end {
+                served.push(load.request(&pool, millis(patience)).await);
+            }
+            served
+        })
+    });
+    join_all(workers).await.into_iter().map(Result::unwrap).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn workers_who_give_up_between_two_statements_and_come_back_are_served_near_capacity() {
+    let load = Load { statements: 3, ..PLAIN };
+    for (workers, patience) in [(100, 1_000), (100, 2_000), (200, 4_000), (400, 4_000)] {
+        let pool = load.pool(QueueOrder::Adaptive);
+        let outcomes = loop_requests(load, &pool, vec![patience; workers], millis(120_000)).await;
+        let goodput = outcomes.concat().into_iter().filter(|served| *served).count() as f64 / 120.0 / load.capacity();
+        assert!(goodput > 0.9, "{workers} workers who wait {patience} ms: {goodput}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_whose_requests_have_several_steps_is_served_beside_some_who_quit_late() {
+    const CROWD: usize = 250;
+    let load = Load { statements: 3, ..PLAIN };
+    for quitters in [25, 75] {
+        let patience = [vec![60_000; CROWD], vec![4_000; quitters]].concat();
+        let outcomes = loop_requests(load, &load.pool(QueueOrder::Adaptive), patience, millis(40_000)).await;
+        assert!(!outcomes[..CROWD].concat().contains(&false), "beside {quitters} quitters");
     }
 }
 
@@ -173,4 +204,31 @@ async fn a_caller_whose_own_deadline_is_too_near_is_passed_over_and_a_longer_one
     job(5_000).await.unwrap().unwrap();
     let outcomes = join_all([5_000, 6_000, 9_000, 13_000].map(job)).await;
     assert_eq!(Vec::from_iter(outcomes.into_iter().map(Result::unwrap)), [Some(()), None, Some(()), Some(())]);
+
+    // The last is served however late it is, unless so many were passed over that the pool is overloaded.
+    for (late, last) in [(1, Some(())), (4, None)] {
+        sleep(millis(5_000)).await;
+        let outcomes = join_all([5_000].into_iter().chain(vec![6_000; late]).map(job)).await;
+        assert_eq!(outcomes.into_iter().last().unwrap().unwrap(), last);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_late_task_does_not_make_a_pool_that_is_full_of_dropped_statements_a_blocked_runtime() {
+    let pool = Pool::new(10, |_| {});
+    let request = async |patience| {
+        let work = async { pool.run_sql(&pool.acquire().await.unwrap(), millis(700)).await };
+        timeout(millis(patience), work).await.is_ok()
+    };
+    assert!(request(1_000).await);
+    let held = pool.acquire().await.unwrap();
+    let mut late = Box::pin(pool.acquire());
+    join_all([30; 15].map(request)).await;
+    assert!(timeout(millis(1), &mut late).await.is_err());
+    drop(held);
+    sleep(millis(300)).await;
+    for _ in 0..3 {
+        sleep(millis(100)).await;
+        assert_eq!(pool.0.diagnose().cause, Cause::Overload);
+    }
 }
