@@ -17,7 +17,7 @@ help:
 	@echo 'make lab       the scenarios above in one report'
 	@echo 'make mystery   one hidden fault, for you to diagnose from the instruments'
 	@echo 'make serve     the server and a database, with requests to try'
-	@echo 'make diagnose  score the diagnosis over seeded trials'
+	@echo 'make diagnose  score the diagnosis on loads whose cause is known'
 	@echo 'make faults    the fault matrix, beside other pools'
 	@echo 'make soak      a long run under random faults'
 	@echo 'make compare   speed, beside other pools'

@@ -73,7 +73,7 @@ enum Measurement {
     Storm(Alone<Storm>),
     /// The scenarios above in one report
     Lab(Story),
-    /// Score the pool's diagnosis over seeded trials
+    /// Score the pool's diagnosis on loads whose cause is known
     Diagnose(Trials),
     /// Time pgweir beside deadpool, bb8, sqlx and others, on a private server
     #[cfg(feature = "peers")]

@@ -182,6 +182,12 @@ impl Pool {
         &self.handle.engine.settings().name
     }
 
+    /// How long an acquire may wait, if there is a limit.
+    pub fn acquire_timeout(&self) -> Option<Duration> {
+        let limit = self.handle.engine.settings().acquire_timeout;
+        (limit != pgweir_engine::Nanos::FOREVER).then(|| limit.duration())
+    }
+
     /// The gauges.
     pub fn status(&self) -> Status {
         self.handle.engine.status()

@@ -89,6 +89,11 @@ impl Server {
         self.addresses
     }
 
+    /// Its pool, until a button on the live page replaces it.
+    pub fn pool(&self) -> pgweir::Pool {
+        self.app.current.get().pool.clone()
+    }
+
     /// Serves until `stop` completes. Then it lets the requests in flight finish, and closes the pool.
     pub async fn run_until(self, stop: impl Future<Output = ()>) {
         let Self { app, public, admin, .. } = self;

@@ -1,5 +1,9 @@
-//! Faults whose cause is known, put to the pool ([`trials`]) or to a learner ([`mystery`]) to name.
+//! Loads whose trouble is known, put to the pool ([`trials`]) or to a learner ([`mystery`]) to name.
+//!
+//! `cases` has the loads, `scene` what they are written with, and `score` runs one and marks what the pool said.
 
-mod case;
+mod cases;
 pub mod mystery;
+mod scene;
+mod score;
 pub mod trials;

@@ -1,22 +1,23 @@
 //! `mystery`: a server with one hidden fault, for a learner to diagnose from the instruments.
 
 use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::Result;
-use pgweir::Cause;
-use pgweir_server::HolderView;
+use anyhow::{Result, anyhow};
+use pgweir::{Cause, ErrorKind, Pool};
+use pgweir_server::{HolderView, Server, Settings};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
-use super::case::{Case, FAULTS, LARGEST_POOL, ONSET};
-use crate::database::{Database, DatabaseOptions};
-use crate::harness::ServerProcess;
+use super::cases::{Drawn, FAULTS};
+use super::scene::{Stage, start_server};
 use crate::progress::say;
 use crate::report::Table;
-use crate::report::units::percent;
+use crate::report::units::time;
 
 const TRAFFIC_LASTS: Duration = Duration::from_secs(30 * 60);
+const CONNECTIONS: usize = 100;
 /// The counters are read twice, this far apart, since a rate says more than a total.
 const WATCH_FOR: Duration = Duration::from_secs(2);
 
@@ -32,18 +33,28 @@ impl Mystery {
     /// Plays one case on standard input and output.
     pub async fn run(self) -> Result<()> {
         let seed = self.seed.unwrap_or_else(|| fastrand::u64(..100_000));
-        let mut case = Case::draw(FAULTS[fastrand::Rng::with_seed(!seed).usize(..FAULTS.len())], seed);
-        case.settings.hide_diagnosis = true;
-        let database = Database::with_room_for(LARGEST_POOL, &DatabaseOptions::default()).await?;
-        let answer = case.stage(&database, TRAFFIC_LASTS, async |server| {
-            say(format!("Case {seed}. A service with a pool of {} is about to start failing.", case.settings.pool));
-            say(format!("Its live page is http://{}", server.addresses().admin));
-            sleep(ONSET).await;
-            question(server).await
-        });
+        let case = Drawn::new(FAULTS[fastrand::Rng::with_seed(!seed).usize(..FAULTS.len())], seed);
+        let stage = Stage::new(start_server(CONNECTIONS).await?, seed).await?;
+        // The server is there for its live page. The traffic goes straight to its pool.
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let settings = Settings { listen: any_port, admin: any_port, hide_diagnosis: true, ..case.settings.clone() };
+        let server = Server::start(stage.scene.proxied_pool(1), settings).await?;
+        let pool = server.pool();
+        say(format!("Case {seed}. A service with a pool of {} is about to start failing.", case.settings.pool));
+        say(format!("Its live page is http://{}", server.addresses().admin));
+        stage.run(case.clone().start(stage.scene.clone(), pool.clone())).await?;
+        let asking = async {
+            sleep_until(stage.scene.clock().instant(Drawn::ONSET)).await;
+            stage.scene.record().mishap.take().map_or(Ok(()), Err)?;
+            question(&pool).await
+        };
+        let answer = tokio::select! {
+            answer = asking => answer,
+            () = server.run_until(sleep(TRAFFIC_LASTS)) => Err(anyhow!("time is up")),
+        };
 
         let cause = case.cause;
-        say(match answer.await? {
+        say(match answer? {
             Some(answer) if answer == cause => format!("\nRight: {cause}."),
             Some(answer) => {
                 format!("\nNot {answer}. That would look like this: {}\n\nThe cause: {cause}.", signs(answer))
@@ -55,12 +66,12 @@ impl Mystery {
     }
 }
 
-async fn question(server: &ServerProcess) -> Result<Option<Cause>> {
+async fn question(pool: &Pool) -> Result<Option<Cause>> {
     // A plain thread, because the runtime would wait at exit for a read on its own blocking pool.
     let (typed, mut lines) = mpsc::channel(1);
     std::thread::spawn(move || io::stdin().lines().try_for_each(|line| typed.blocking_send(line).ok()));
 
-    show_instruments(server).await?;
+    show_instruments(pool).await;
     loop {
         say("");
         FAULTS.iter().zip(1..).for_each(|(fault, number)| say(format!("  {number}  {fault}")));
@@ -68,11 +79,11 @@ async fn question(server: &ServerProcess) -> Result<Option<Cause>> {
         let _ = io::stdout().flush();
         let Some(line) = lines.recv().await.transpose()? else { return Ok(None) };
         match line.trim().to_lowercase().as_str() {
-            "" => show_instruments(server).await?,
+            "" => show_instruments(pool).await,
             "q" | "quit" => return Ok(None),
             text => match named_fault(text) {
                 Some(fault) => return Ok(Some(fault)),
-                None => say(format!("{text:?} does not name one of the five.")),
+                None => say(format!("{text:?} does not name one of them.")),
             },
         }
     }
@@ -87,26 +98,34 @@ fn named_fault(text: &str) -> Option<Cause> {
     named.next().filter(|_| named.next().is_none()).map(|(fault, _)| fault)
 }
 
-async fn show_instruments(server: &ServerProcess) -> Result<()> {
-    let earlier = server.gauges().await?;
+/// All that the diagnosis itself has to go on, and what the server says.
+async fn show_instruments(pool: &Pool) {
+    let earlier = pool.metrics();
     sleep(WATCH_FOR).await;
-    let (now, holders) = (server.gauges().await?, server.holders().await?);
-    let in_sql = (now.hold_in_sql_ms - earlier.hold_in_sql_ms).max(0.0);
-    let outside = (now.hold_outside_sql_ms - earlier.hold_outside_sql_ms).max(0.0);
-    say(format!("\n{now}  connecting {}", now.connecting));
+    let (now, diagnosis, holders) = (pool.metrics(), pool.diagnose(), pool.holders());
+    say(format!("\nGauges: {}\nEvidence: {}", diagnosis.status, diagnosis.evidence()));
     say(format!(
-        "In the last {WATCH_FOR:?}: {} acquired, {} turned away, {} failed connects, {} of hold time in SQL.",
+        "In the last {WATCH_FOR:?}: {} acquired, {} turned away, {} connects succeeded and {} failed.",
         now.acquired - earlier.acquired,
         now.timed_out + now.refused - earlier.timed_out - earlier.refused,
+        now.opened - earlier.opened,
         now.connect_failures - earlier.connect_failures,
-        percent(in_sql / (in_sql + outside).max(f64::MIN_POSITIVE)),
     ));
+    say(format!("The slowest connect that succeeded took {}.", time(now.connect.quantile(1.0))));
+    if let Some(error) = pool.connect_error() {
+        say(format!("The last connect failed: {error}"));
+    }
     let mut table = Table::new(HolderView::COLUMNS);
     for holder in &holders {
-        table.row(holder.cells());
+        table.row(HolderView::from(holder.clone()).cells());
     }
     say(if holders.is_empty() { "No lease is out.".to_owned() } else { table.to_terminal() });
-    Ok(())
+    say(match pool.investigate().await {
+        Ok(investigation) => format!("The server says: {}", investigation.findings()),
+        // This error's text has the diagnosis in it.
+        Err(error) if error.kind() == ErrorKind::TimedOut => "The server does not answer.".to_owned(),
+        Err(error) => format!("The server cannot be asked: {error}"),
+    });
 }
 
 fn signs(cause: Cause) -> &'static str {
@@ -115,12 +134,15 @@ fn signs(cause: Cause) -> &'static str {
         Cause::HeldAcrossWork => {
             "the holders are idle and hardly any of their time is in SQL, but they stay young: they do come back."
         }
-        Cause::Leak => "the holders are idle, all from one line, and older each time you look. Nothing is acquired.",
-        Cause::NestedAcquire => {
-            "the holders ran their SQL and then went idle, and they come back about one acquire timeout later. \
-             They are among the waiters."
+        Cause::Leak => "the holders are idle, overdue, and older each time you look. Nothing is acquired.",
+        Cause::NestedAcquire => "the holders have run their SQL, and are waiting for another connection.",
+        Cause::Stuck => "the holders are running SQL that never ends, and the server says that they wait for a lock.",
+        Cause::BlockedRuntime => {
+            "much of the hold time is spent waiting to be run, and the server has less to do than the holders think."
         }
-        _ => "callers wait although the pool is not all leased, and connects fail or stay in flight.",
+        Cause::ConnectionLimit => "fewer connections are open than the pool may have, and the last connect says why.",
+        Cause::SlowConnects => "the pool is seldom full, and connects succeed, but they take over a second.",
+        _ => "no lease is out although callers wait, and connects fail or stay in flight.",
     }
 }
 
@@ -134,6 +156,6 @@ mod tests {
         assert_eq!(named_fault("it's a leak!"), Some(Cause::Leak));
         assert_eq!(named_fault("hold"), Some(Cause::HeldAcrossWork));
         assert_eq!(named_fault("leak or overload"), None);
-        assert_eq!(named_fault("6"), None);
+        assert_eq!(named_fault("10"), None);
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::{FutureExt, select};
-use pgweir_server::{Addresses, Gauges, HolderView, Server, Settings};
+use pgweir_server::{Addresses, Gauges, Server, Settings};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -116,11 +116,6 @@ impl ServerProcess {
     /// Reads `/gauges`.
     pub async fn gauges(&self) -> Result<Gauges> {
         self.read("/gauges").await
-    }
-
-    /// Reads `/holders`.
-    pub async fn holders(&self) -> Result<Vec<HolderView>> {
-        self.read("/holders").await
     }
 
     /// Kills the process and starts another.

@@ -43,6 +43,7 @@ fn flags_that_make_no_sense_are_refused_by_name() {
         ("size --cores 1 --sql missing.sql", "cannot read missing.sql"),
         ("size --cores 100000", "too many"),
         ("hold --rows 20000 --duration 100ms", "count is at most 10000"),
+        ("diagnose --only gremlins", "no load has \"gremlins\""),
         ("lab --hold=--nonsense", "in --hold: unexpected argument '--nonsense'"),
         ("hold --database-url mysql://nobody", "cannot use the database"),
     ] {
@@ -74,7 +75,7 @@ fn a_mystery_hides_its_cause_until_it_is_answered() {
     assert!(get(&admin, "/gauges").contains(r#""cause":null"#));
     first.type_in("gremlins\nq\n");
     let first = first.finish();
-    first.assert_ended(0, "\"gremlins\" does not name one of the five");
+    first.assert_ended(0, "\"gremlins\" does not name one of them");
 
     let cause = first.output.split("The cause: ").nth(1).unwrap().split('.').next().unwrap();
     second.type_in(&format!("{}\r\n", cause.to_uppercase()));

@@ -166,7 +166,7 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
 }
 
 #[test]
-fn the_pool_names_each_of_the_five_faults_and_a_healthy_pool() {
-    let finished = run("diagnose --each 1", &[]);
-    finished.assert_ended(0, "6 of 6");
+fn the_pool_names_each_fault_in_its_errors_in_its_log_and_when_asked() {
+    let loads = "impatient,first-rush,leaked-row,helper-takes,resolvers,blocking,low-role,slow-tokens,rotated,leader";
+    run("diagnose --parallel 11 --only", &[loads]).assert_ended(0, "11 of 11");
 }

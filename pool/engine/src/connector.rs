@@ -203,6 +203,8 @@ pub struct Description {
     pub in_transaction: bool,
     /// Whether the server has sent something that its owner has not read yet.
     pub has_unread_reply: bool,
+    /// Whether the server answered its last statement with an error.
+    pub has_failed: bool,
     /// The time that an empty request takes.
     pub round_trip: Nanos,
     /// The start of its last statement, with the literals masked.

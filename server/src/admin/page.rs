@@ -103,7 +103,7 @@ fn explain(app: &App, instance: &Instance, diagnosis: &Diagnosis) -> Markup {
     };
     html! {
         @if app.settings.hide_diagnosis {
-            p { span.badge.inconclusive { "hidden" } " The diagnosis is yours to make." }
+            p { span.badge.inconclusive { "hidden" } " The diagnosis is yours to make: " (diagnosis.evidence()) }
         } @else {
             p { span #cause .badge.(mood) { (diagnosis.cause) } " " (diagnosis) }
             @if diagnosis.cause == Cause::Healthy {

@@ -54,6 +54,13 @@ pub(crate) struct Recent {
     pub connect_took: Nanos,
 }
 
+impl Recent {
+    /// Whether the last lease to come back had not finished any SQL.
+    pub fn is_cutting_short(&self) -> bool {
+        self.last_return.is_some_and(|moment| moment > self.last_finish)
+    }
+}
+
 pub(crate) struct Recorder {
     totals: Metrics,
     /// Waits of zero. Counting them here spares the fast path a histogram.

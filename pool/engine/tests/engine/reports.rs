@@ -1,10 +1,11 @@
 //! Leak reports, reclaim and the diagnosis in a timeout.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use pgweir_engine::{Cause, Nanos, Refusal};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::fake::{Pool, millis};
 
@@ -67,4 +68,33 @@ async fn a_storm_of_timeouts_shares_one_diagnosis() {
         .collect();
     let made = 1 + diagnoses.windows(2).filter(|pair| !Arc::ptr_eq(&pair[0], &pair[1])).count();
     assert_eq!((made, diagnoses[0].diagnosis.cause), (2, Cause::Leak));
+}
+
+/// The share of 100 readings that have this cause, with random arrivals at this share of the pool's capacity.
+async fn share_called(cause: Cause, load: f64, size: usize, mean_ms: u64, is_exponential: bool) -> f64 {
+    let (pool, mut random) = (Pool::new(size, |_| {}), fastrand::Rng::with_seed(1));
+    let mut around = |mean: f64| -(1.0 - random.f64()).ln() * mean;
+    let (mut next, mut matches) = (Instant::now(), 0);
+    for arrival in 0..2_000 {
+        next += Duration::from_secs_f64(around(mean_ms as f64 / 1e3 / size as f64 / load));
+        sleep_until(next).await;
+        let length = if is_exponential { around(mean_ms as f64).round() as u64 } else { mean_ms };
+        let caller = pool.clone();
+        tokio::spawn(async move {
+            if let Ok(lease) = caller.acquire().await {
+                caller.run_sql(&lease, millis(length)).await;
+            }
+        });
+        matches += usize::from(arrival >= 1_000 && arrival % 10 == 0 && pool.0.diagnose().cause == cause);
+    }
+    matches as f64 / 100.0
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_at_four_fifths_of_its_capacity_is_healthy_and_one_at_six_fifths_is_not() {
+    for (size, mean_ms, is_exponential) in [(1, 20, true), (3, 400, false), (10, 50, true), (30, 1_000, false)] {
+        let healthy = share_called(Cause::Healthy, 0.8, size, mean_ms, is_exponential).await;
+        let overloaded = share_called(Cause::Overload, 1.2, size, mean_ms, is_exponential).await;
+        assert!(healthy >= 0.9 && overloaded >= 0.9, "{size} at {mean_ms} ms: {healthy} and {overloaded}");
+    }
 }

@@ -24,6 +24,7 @@ pub(crate) struct Monitor {
     statements: AtomicU64,
     round_trip: AtomicU64,
     in_transaction: AtomicBool,
+    has_failed: AtomicBool,
     severed: AtomicBool,
     backend: Arc<CancelKey>,
     socket: WeakSocket,
@@ -47,6 +48,7 @@ impl Monitor {
             statements: 0.into(),
             round_trip: 0.into(),
             in_transaction: false.into(),
+            has_failed: false.into(),
             severed: false.into(),
             backend,
             socket: socket.downgrade(),
@@ -94,6 +96,7 @@ impl Monitor {
             backend_pid: self.backend_pid(),
             in_transaction: self.in_transaction.load(Relaxed),
             has_unread_reply: self.busy_since().is_some() && self.socket.upgrade().is_some_and(|it| it.has_unread()),
+            has_failed: self.has_failed.load(Relaxed),
             round_trip: self.round_trip().into(),
             last_statement: self.statement(),
         }
@@ -111,7 +114,12 @@ impl Monitor {
         self.round_trip.store(Nanos::from(time).0, Relaxed);
     }
 
+    pub(super) fn note_failure(&self) {
+        self.has_failed.store(true, Relaxed);
+    }
+
     pub(super) fn set_statement(&self, sql: &str) {
+        self.has_failed.store(false, Relaxed);
         self.statements.store(self.statements.load(Relaxed) + 1, Relaxed);
         let statement = &mut self.lease.lock().statement;
         statement.clear();

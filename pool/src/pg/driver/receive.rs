@@ -196,6 +196,7 @@ impl Driver {
 
     #[cold]
     fn handle_error(&mut self, owner: Option<Owner>) -> Result<(), Loss> {
+        self.monitor.note_failure();
         let Message::ErrorResponse(body) = self.wire.take()? else { return Err(Violation::Malformed.into()) };
         let error = DbError::parse(body.fields(), self.request.has_parameters)?;
         // A pooler that has lost its backend cannot know whether the statement committed.

@@ -63,14 +63,17 @@ impl Cause {
             Self::Unreachable => {
                 "Read the connect error, then check the server, the network and the connection string."
             }
-            Self::Unknown => "Look at the holders: their lines, ages and last statements.",
+            Self::Unknown => {
+                "Look at the holders: their lines, ages and last statements. If they are idle, it is too early to \
+                 tell a leak from a long hold."
+            }
             Self::Stuck => {
                 "Call pool.investigate() to see who blocks the holders, and end that transaction. If the server \
                  cannot be reached, it is the network. lock_timeout limits the damage; a bigger pool only fills too."
             }
             Self::BlockedRuntime => {
                 "Find the code that blocks or computes without awaiting, and move it to spawn_blocking. \
-                 The database is not at fault."
+                 If there is none, the machine is short of CPU."
             }
             Self::ConnectionLimit => {
                 "Lower max_size or the number of instances, or raise the limit that the connect error names."

@@ -1,8 +1,10 @@
-//! Why the pool is empty, in words. [`evidence`] sorts out the facts, and [`examiner`] weighs them.
+//! Why the pool is empty, in words. [`roles`] sorts the holders, [`evidence`] gathers the facts, and
+//! [`examiner`] weighs them.
 
 mod cause;
 mod evidence;
 mod examiner;
+mod roles;
 
 use std::fmt;
 use std::panic::Location;
@@ -17,6 +19,8 @@ use crate::order::QueueMode;
 
 /// More would not fit on a line.
 const ORIGINS_NAMED: usize = 3;
+/// On a busy machine every task waits a little to be run.
+const WORTH_SHOWING: f64 = 0.1;
 
 /// A cause with its evidence. `Display` gives the evidence and then the cause, in one line.
 ///
@@ -50,12 +54,18 @@ pub struct Diagnosis {
     pub idlest_transaction: Option<(Origin, Duration)>,
     /// The share of recent hold time that was spent in SQL, from 0 to 1.
     pub sql_share: f64,
+    /// The share of it in which a holder had its connection or its reply, and its task was not run.
+    pub unscheduled_share: f64,
     /// The number of statements that recent leases ran, on average.
     pub statements_per_lease: f64,
     /// The time that an empty request takes, as of the holders' last pings.
     pub round_trip: Option<Duration>,
     /// How long ago a lease last came back, if any has.
     pub since_last_return: Option<Duration>,
+    /// How many leases are marked as held on purpose.
+    pub long_lived: usize,
+    /// The age of the oldest connect in flight.
+    pub connect_time: Option<Duration>,
     /// How many callers gave up waiting in the last few seconds.
     pub gave_up: u64,
 }
@@ -64,6 +74,11 @@ impl Diagnosis {
     /// Whether this is either of its causes.
     pub fn has(&self, cause: Cause) -> bool {
         self.cause == cause || self.also == Some(cause)
+    }
+
+    /// The evidence alone, as `Display` gives it before the cause.
+    pub fn evidence(&self) -> impl fmt::Display {
+        fmt::from_fn(|out| self.write_evidence(out))
     }
 
     fn write_holders(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -90,6 +105,9 @@ impl Diagnosis {
             let (count, idle_for) = (self.idle_in_transaction, Rounded(*idle_for));
             write!(out, ", {count} idle in a transaction (the longest for {idle_for}, from {origin})")?;
         }
+        if self.long_lived > 0 {
+            write!(out, ", {} held on purpose", self.long_lived)?;
+        }
         if let Some(site) = self.waiting_at {
             write!(out, ", the holders are waiting for another at {}", Origin::line(site))?;
         }
@@ -103,14 +121,15 @@ impl Diagnosis {
     /// These explain where the time goes, so they say nothing about leases that are not being used.
     fn write_work(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, ", {:.0}% of hold time in SQL", self.sql_share * 100.0)?;
+        if self.unscheduled_share >= WORTH_SHOWING {
+            write!(out, ", {:.0}% waiting to be run", self.unscheduled_share * 100.0)?;
+        }
         let decimals = usize::from(self.statements_per_lease < 10.0);
         write!(out, ", {:.decimals$} statements a lease", self.statements_per_lease)?;
         self.round_trip.map_or(Ok(()), |time| write!(out, ", round trip {}", Rounded(time)))
     }
-}
 
-impl fmt::Display for Diagnosis {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn write_evidence(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Status { active, max_size, connecting, queue_mode, .. } = self.status;
         write!(out, "{active}/{max_size} held")?;
         if active > 0 {
@@ -119,8 +138,10 @@ impl fmt::Display for Diagnosis {
         if active > self.overdue {
             self.write_work(out)?;
         }
-        if connecting > 0 {
-            write!(out, ", {connecting} {} in flight", if connecting == 1 { "connect" } else { "connects" })?;
+        match (connecting, self.connect_time.map(Rounded)) {
+            (_, None) => {}
+            (1, Some(age)) => write!(out, ", 1 connect in flight for {age}")?,
+            (_, Some(age)) => write!(out, ", {connecting} connects in flight (the oldest for {age})")?,
         }
         if self.gave_up > 0 {
             write!(out, ", {} gave up waiting", self.gave_up)?;
@@ -128,6 +149,13 @@ impl fmt::Display for Diagnosis {
         if queue_mode == QueueMode::NewestFirst {
             write!(out, ", serving the newest first")?;
         }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_evidence(out)?;
         match self.cause {
             Cause::Healthy => write!(out, "; healthy")?,
             Cause::Unknown => write!(out, "; cause unknown")?,
