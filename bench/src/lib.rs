@@ -7,6 +7,8 @@ pub mod cli;
 #[cfg(feature = "peers")]
 pub mod compare;
 pub mod database;
+#[cfg(feature = "peers")]
+mod deadpool;
 pub mod diagnosis;
 pub mod faults;
 pub mod harness;

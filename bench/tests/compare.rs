@@ -1,10 +1,11 @@
-//! The comparison's workloads run and check their results. Their speed is for `make compare` to judge.
+//! The comparison's workloads run and check their results. Their speed is for `make compare` to show.
 
-#![cfg(feature = "peers")]
+#![cfg(all(feature = "peers", feature = "external-tools"))]
 
 use std::time::Duration;
 
 use pgweir_bench::compare::{Options, run};
+use pgweir_bench::report::Verdict;
 
 fn briefly(only: &str) -> Options {
     Options { only: only.split(',').map(String::from).collect(), rounds: 2, turn: Duration::from_millis(10) }
@@ -12,22 +13,23 @@ fn briefly(only: &str) -> Options {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_workload_gives_a_ratio_within_its_range() {
-    let names =
-        "cycle-1,handoff,point-str,point-clean,rows-1000,txn,batched,batched-best,wide-rows,copy-in,connect-tls";
+    let against_peers = "overload,cycle-1,handoff,point-str,point-tls,point-pgbouncer,point-clean,point-pgbench,\
+                         rows-1000,txn-str,batched-best,wide-rows,copy-in,connect-tls";
+    let names = &format!("{against_peers},within,run,query-as,owned-stream");
     let report = run(briefly(names)).await.unwrap();
-    assert!(report.closing_words().unwrap().contains("Of 11 workloads"));
+    assert!(report.closing_words().unwrap().contains("Of 14 workloads") && report.verdict() == Verdict::Pass);
     let page = report.to_html();
     let chart = &page[..page.find("</svg>").unwrap()];
-    assert!(names.split(',').all(|name| chart.contains(&format!("{name}, against"))));
+    assert!(against_peers.split(',').all(|name| chart.contains(&format!("{name}, against"))));
     let summary = report.to_json();
     let workloads = summary["workloads"].as_array().unwrap();
     assert_eq!(
         workloads.iter().map(|workload| workload["name"].as_str().unwrap()).collect::<Vec<_>>().join(","),
-        names
+        *names
     );
     for workload in workloads {
         let [least, ratio, most] = ["ratio_min", "ratio", "ratio_max"].map(|key| workload[key].as_f64().unwrap());
-        assert!(0.0 < least && least <= ratio && ratio <= most, "{workload}");
+        assert!(least <= ratio && ratio <= most && workload["best_peer"].is_string(), "{workload}");
     }
 }
 

@@ -154,6 +154,13 @@ impl Postgres {
         output_of(self.client("psql").env("PGCLIENTENCODING", "UTF8").args(["-XqAt", "-c", sql]))
     }
 
+    /// Runs a script through `pgbench` over plain TCP with these flags, and returns its report.
+    pub fn pgbench<'flags>(&self, script: &str, flags: impl IntoIterator<Item = &'flags str>) -> Result<String, Error> {
+        let script = self.sandbox.write("pgbench.sql", script)?;
+        let url = self.url() + "?sslmode=disable";
+        output_of(self.command("pgbench").arg("--no-vacuum").args(flags).arg("--file").arg(script).arg(url))
+    }
+
     /// Shuts down as an administrator would: sessions are told, and open transactions are rolled back.
     pub fn stop(&self) -> Result<(), Error> {
         self.sandbox.halt(Signal::INT)

@@ -7,32 +7,32 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{SinkExt, TryStreamExt};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::Mutex;
-use tokio_postgres::NoTls;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::field::{Address, Field, check_item};
+use super::field::{Address, POINT, check_item, each_key};
 use super::race::Contestant;
 
-/// The two contestants of a workload, from one operation of each. `setup` runs first on both connections.
+/// The two contestants of a workload, from one operation of each. Both connections run `setup`, and then prepare `sql`.
 macro_rules! pair {
-    ($at:expr, $setup:expr, $data:ident, |$ours:ident, $our_key:pat_param| $our_work:expr,
-     $sql:expr, |$theirs:ident, $statement:pat_param, $their_key:pat_param| $their_work:expr) => {{
+    ($at:expr, $setup:expr, $data:ident, $sql:expr, $statement:ident,
+     |$ours:ident, $our_key:pat_param| $our_work:expr, |$theirs:ident, $their_key:pat_param| $their_work:expr) => {{
         let (mut connection, client) = ($at.pgweir().connect().await?, $at.tokio_postgres().await?);
         connection.batch_execute($setup).await?;
         client.batch_execute($setup).await?;
-        let (ours, theirs) = (Arc::new(Mutex::new(connection)), Arc::new((client.prepare($sql).await?, client)));
+        let ours = Arc::new((connection.prepare($sql).await?, Mutex::new(connection)));
+        let theirs = Arc::new((client.prepare($sql).await?, client));
         Ok(vec![
-            Contestant::new("pgweir", (ours, $data.clone()), |(connection, $data), mut meter| async move {
-                let (mut $ours, _) = (connection.lock().await, &$data);
+            Contestant::new("pgweir", (ours, $data.clone()), |(state, $data), mut meter| async move {
+                let ($statement, mut $ours) = (&state.0, state.1.lock().await);
+                let _ = (&$data, $statement);
                 while let Some($our_key) = meter.next() {
                     $our_work
                 }
                 Ok(())
             }),
             Contestant::new("tokio-postgres", (theirs, $data), |(state, $data), mut meter| async move {
-                let (($statement, $theirs), _) = (&*state, &$data);
+                let ($statement, $theirs) = &*state;
+                let _ = (&$data, $statement);
                 while let Some($their_key) = meter.next() {
                     $their_work
                 }
@@ -49,9 +49,10 @@ pub async fn large_parameter(at: &Address) -> Result<Vec<Contestant>> {
         at,
         "",
         large,
-        |ours, _| ensure!(ours.query_one(ECHO, &[&*large]).await?.get::<_, &[u8]>(0) == *large),
         ECHO,
-        |theirs, echo, _| ensure!(theirs.query_one(echo, &[&*large]).await?.get::<_, &[u8]>(0) == *large)
+        echo,
+        |ours, _| ensure!(ours.query_one(echo, &[&*large]).await?.get::<_, &[u8]>(0) == *large),
+        |theirs, _| ensure!(theirs.query_one(echo, &[&*large]).await?.get::<_, &[u8]>(0) == *large)
     )
 }
 
@@ -64,7 +65,7 @@ pub async fn wide_rows(at: &Address) -> Result<Vec<Contestant>> {
         }};
     }
     let sql: Arc<str> = format!("select {} from generate_series(1, 100) n", ["n"; 200].join(", ")).into();
-    pair!(at, "", sql, |ours, _| check!(ours.query(&sql, &[]).await?), &sql, |theirs, wide, _| check!(
+    pair!(at, "", sql, &sql, wide, |ours, _| check!(ours.query(wide, &[]).await?), |theirs, _| check!(
         theirs.query(wide, &[]).await?
     ))
 }
@@ -85,12 +86,13 @@ pub async fn stream(at: &Address) -> Result<Vec<Contestant>> {
         at,
         "",
         nothing,
+        MILLION,
+        million,
         |ours, _| {
-            let mut rows = ours.query_stream(MILLION, &[]).await?;
+            let mut rows = ours.query_stream(million, &[]).await?;
             check!(rows)
         },
-        MILLION,
-        |theirs, million, _| {
+        |theirs, _| {
             let mut rows = pin!(theirs.query_raw(million, [0i32; 0]).await?);
             check!(rows)
         }
@@ -104,6 +106,8 @@ pub async fn copy_in(at: &Address) -> Result<Vec<Contestant>> {
         at,
         "create temp table sink (n int4, line text)",
         lines,
+        COPY,
+        statement,
         |ours, _| {
             let mut copy = ours.copy_in(COPY).await?;
             for line in lines.iter() {
@@ -111,8 +115,7 @@ pub async fn copy_in(at: &Address) -> Result<Vec<Contestant>> {
             }
             ensure!(copy.finish().await? == 1, "a wrong number of rows");
         },
-        COPY,
-        |theirs, statement, _| {
+        |theirs, _| {
             let mut copy = pin!(theirs.copy_in(statement).await?);
             for line in lines.iter() {
                 copy.feed(line.clone()).await?;
@@ -138,12 +141,13 @@ pub async fn copy_out(at: &Address) -> Result<Vec<Contestant>> {
         at,
         "",
         length,
+        COPY,
+        statement,
         |ours, _| {
             let mut copy = ours.copy_out(COPY).await?;
             check!(copy, *length)
         },
-        COPY,
-        |theirs, statement, _| {
+        |theirs, _| {
             let mut copy = pin!(theirs.copy_out(statement).await?);
             check!(copy, *length)
         }
@@ -151,24 +155,24 @@ pub async fn copy_out(at: &Address) -> Result<Vec<Contestant>> {
 }
 
 pub async fn pipeline(at: &Address) -> Result<Vec<Contestant>> {
-    const POINT: &str = "select id, name, price, stocked from items where id = $1";
     let nothing = Arc::new(());
     pair!(
         at,
         "",
         nothing,
+        POINT,
+        point,
         |ours, first| {
             let mut pipeline = ours.pipeline().await?;
             for key in first..first + 1_000 {
-                pipeline.push(POINT, &[&key]).await?;
+                pipeline.push(point, &[&key]).await?;
             }
             for (key, result) in (first..).zip(pipeline.finish().await?) {
                 let row = &result.rows[0];
                 check_item(key, (row.get(0), row.get(1), row.get(2), row.get(3)))?;
             }
         },
-        POINT,
-        |theirs, point, first| {
+        |theirs, first| {
             let reads = (first..first + 1_000).map(async |key| theirs.query_one(point, &[&key]).await);
             for (key, row) in (first..).zip(try_join_all(reads).await?) {
                 check_item(key, (row.get(0), row.get(1), row.get(2), row.get(3)))?;
@@ -186,39 +190,17 @@ pub async fn uncached(at: &Address) -> Result<Vec<Contestant>> {
         }};
     }
     let nothing = Arc::new(());
-    pair!(at, "", nothing, |ours, key| read!(ours, key), "", |theirs, _, key| read!(theirs, key))
+    pair!(at, "", nothing, "", unused, |ours, key| read!(ours, key), |theirs, key| read!(theirs, key))
 }
 
-/// A SCRAM login and a first statement, over verified TLS if `tls`.
-pub async fn connect(field: &Field, tls: bool) -> Result<Vec<Contestant>> {
-    let root = Arc::new(tempfile::NamedTempFile::new()?);
-    std::fs::write(&*root, field.authority.certificate())?;
-    let url = |mode: &str| if tls { field.near.0.replace("disable", mode) } else { field.near.0.clone() };
-    let pool = Address(url(&format!("verify-full&sslrootcert={}", root.path().display()))).pgweir().build()?;
-    let ours = Contestant::new("pgweir", (pool, root), |(pool, _root), mut meter| async move {
-        while meter.next().is_some() {
-            let mut connection = pool.acquire().await?.detach();
-            ensure!(connection.simple_query("select 1").await?.len() == 1, "no row");
-        }
-        Ok(())
-    });
-
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(field.authority.certificate().as_bytes())?)?;
-    #[allow(deprecated, reason = "the peer gets the same cryptography as pgweir")]
-    let secure = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let secure = secure.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-    let state = (url("require").parse::<tokio_postgres::Config>()?, MakeRustlsConnect::new(secure));
-    let theirs = Contestant::new("tokio-postgres", state, move |(config, secure), mut meter| async move {
-        while meter.next().is_some() {
-            let client = if tls {
-                config.connect(secure.clone()).await.map(|(client, driver)| (client, tokio::spawn(driver)))?.0
-            } else {
-                config.connect(NoTls).await.map(|(client, driver)| (client, tokio::spawn(driver)))?.0
-            };
-            ensure!(client.simple_query("select 1").await?.len() == 3, "no row");
-        }
-        Ok(())
-    });
-    Ok(vec![ours, theirs])
+/// A SCRAM login and a first statement.
+pub async fn connect(at: &Address) -> Result<Vec<Contestant>> {
+    Ok(vec![
+        each_key!("pgweir", at.pgweir().build()?, |pool, _| {
+            ensure!(pool.acquire().await?.detach().simple_query("select 1").await?.len() == 1, "no row")
+        }),
+        each_key!("tokio-postgres", at.clone(), |at, _| {
+            ensure!(at.tokio_postgres().await?.simple_query("select 1").await?.len() == 3, "no row")
+        }),
+    ])
 }

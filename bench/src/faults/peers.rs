@@ -1,34 +1,25 @@
-//! The other pools, each used as its own documentation shows.
+//! The other pools, each given its SQL as text, as pgweir is.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use bb8_postgres::PostgresConnectionManager;
-use deadpool_postgres::{Manager, ManagerConfig, PoolBuilder, RecyclingMethod, Runtime};
 use sqlx::postgres::{PgPoolOptions, PgRow};
 use sqlx::{AssertSqlSafe, Row as _};
 use tokio_postgres::{Client, NoTls};
 
 use super::subject::{Answer, Contender, PoolError, Session, Subject};
+use crate::deadpool::Setup;
 
 pub(super) const PEERS: [Contender; 4] = [
     Contender {
-        name: "deadpool",
-        settings: "defaults, with prepare_cached as in its README",
-        open: |url, size| {
-            let pool = deadpool(url, RecyclingMethod::default())?.max_size(size).build()?;
-            Ok(Rc::new(Deadpool { pool, caches: true }))
-        },
+        name: Setup::Default.name(),
+        settings: "defaults",
+        open: |url, size| Ok(Rc::new(Setup::Default.pool(url, size, None)?)),
     },
     Contender {
-        name: "deadpool safest",
-        settings: "RecyclingMethod::Clean, no statement cache, timeouts of 5 s to wait or connect and 250 ms to recycle",
-        open: |url, size| {
-            let pool = deadpool(url, RecyclingMethod::Clean)?.max_size(size).runtime(Runtime::Tokio1);
-            let pool = pool.wait_timeout(Some(Duration::from_secs(5))).create_timeout(Some(Duration::from_secs(5)));
-            let pool = pool.recycle_timeout(Some(Duration::from_millis(250))).build()?;
-            Ok(Rc::new(Deadpool { pool, caches: false }))
-        },
+        name: Setup::Safest.name(),
+        settings: "RecyclingMethod::Clean, with timeouts of 5 s to wait or connect and 250 ms to recycle",
+        open: |url, size| Ok(Rc::new(Setup::Safest.pool(url, size, None)?)),
     },
     Contender {
         name: "bb8",
@@ -45,25 +36,13 @@ pub(super) const PEERS: [Contender; 4] = [
     },
 ];
 
-fn deadpool(url: &str, recycling_method: RecyclingMethod) -> anyhow::Result<PoolBuilder> {
-    Ok(deadpool_postgres::Pool::builder(Manager::from_config(url.parse()?, NoTls, ManagerConfig { recycling_method })))
-}
-
-struct Deadpool {
-    pool: deadpool_postgres::Pool,
-    caches: bool,
-}
-
-impl Subject for Deadpool {
+impl Subject for deadpool_postgres::Pool {
     fn acquire(&self) -> Answer<'_, Box<dyn Session>> {
-        Box::pin(async {
-            let object = self.pool.get().await.map_err(PoolError::of)?;
-            Ok(Box::new(if self.caches { Driver::Caching(object) } else { Driver::Deadpool(object) }) as _)
-        })
+        Box::pin(async { Ok(Box::new(Driver::Deadpool(Box::new(self.get().await.map_err(PoolError::of)?))) as _) })
     }
 
     fn total_and_idle(&self) -> (usize, usize) {
-        let status = self.pool.status();
+        let status = self.status();
         (status.size, status.available)
     }
 }
@@ -81,24 +60,20 @@ impl Subject for bb8::Pool<PostgresConnectionManager<NoTls>> {
 
 /// A tokio-postgres client, from one pool or another.
 enum Driver {
-    Caching(deadpool_postgres::Object),
-    Deadpool(deadpool_postgres::Object),
+    Deadpool(Box<deadpool_postgres::Object>),
     Bb8(Box<bb8::PooledConnection<'static, PostgresConnectionManager<NoTls>>>),
 }
 
 impl Driver {
     fn client(&self) -> &Client {
         match self {
-            Driver::Caching(object) | Driver::Deadpool(object) => object,
+            Driver::Deadpool(object) => object,
             Driver::Bb8(connection) => connection,
         }
     }
 
     async fn last_column(&self, sql: &str) -> Result<String, tokio_postgres::Error> {
-        let row = match self {
-            Driver::Caching(object) => object.query_one(&object.prepare_cached(sql).await?, &[]).await?,
-            _ => self.client().query_one(sql, &[]).await?,
-        };
+        let row = self.client().query_one(sql, &[]).await?;
         row.try_get(row.len() - 1)
     }
 }

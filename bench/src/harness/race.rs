@@ -45,6 +45,11 @@ pub struct Drive {
     pub proxied: bool,
 }
 
+/// So many tasks, with every operation timed.
+pub const fn tasks(tasks: usize) -> Drive {
+    Drive { tasks, timed_one_in: 1, proxied: false }
+}
+
 struct Tally {
     operations: u64,
     latency: Histogram<u64>,
@@ -104,6 +109,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// For a contestant of which only the rates are known.
+    pub fn of_rates(name: &'static str, per_second: Vec<f64>) -> Self {
+        Self { name, per_second, cpu_per_operation: Vec::new(), latency: histogram() }
+    }
+
     /// The time within which this share of the operations ended.
     pub fn latency(&self, quantile: f64) -> Duration {
         Duration::from_nanos(self.latency.value_at_quantile(quantile))
@@ -131,8 +141,7 @@ pub async fn race(contestants: &[Contestant], drive: Drive, rounds: usize, turn:
     let mut records = Vec::new();
     for contestant in contestants {
         take_turn(contestant, drive, turn / 2, 0).await?;
-        let (per_second, cpu_per_operation) = Default::default();
-        records.push(Record { name: contestant.name, per_second, cpu_per_operation, latency: histogram() });
+        records.push(Record::of_rates(contestant.name, Vec::new()));
     }
     for round in 0..rounds {
         for index in (0..contestants.len()).map(|place| (place + round) % contestants.len()) {

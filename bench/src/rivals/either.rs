@@ -63,7 +63,7 @@ impl Rival for deadpool_postgres::Pool {
     }
 
     async fn execute(client: &mut Self::Lease, sql: &str, parameter: &(dyn ToSql + Sync)) -> Result<()> {
-        client.execute(&client.prepare_cached(sql).await?, &[parameter]).await?;
+        client.execute(sql, &[parameter]).await?;
         Ok(())
     }
 

@@ -47,7 +47,7 @@ pub async fn report_with(database: &Database, starve: &Starve, leak: &Leak) -> R
 
     let mut report = Report::new("Starvation, a leak and a spike, beside deadpool");
     report.text(
-        "Each pool gets the same schedule, size, acquire timeout and worker limit, and caches its statements. deadpool \
+        "Each pool gets the same schedule, size, acquire timeout and worker limit, and is given its SQL as text. deadpool \
          has no cap on waiters, so pgweir's is off too. deadpool's gauges are read from its status(), with active as \
          size minus available. Acquire time is measured around the call, for both. Before and after mean without the fix \
          and with it, as in `make starve` and `make leak`.",

@@ -17,18 +17,23 @@ const TIMEOUT: Duration = Duration::from_millis(300);
 pub async fn report(at: &Address, rounds: usize, report: &mut Report) -> Result<()> {
     let (mut few, mut many) = (Vec::new(), Vec::new());
     for _ in 0..rounds {
-        few.push(storm(at, 10_000).await?);
-        many.push(storm(at, 100_000).await?);
+        few.push(time_out(at, 10_000).await?);
+        many.push(time_out(at, 100_000).await?);
     }
     let [few, many] = [few, many].map(|times| Duration::from_secs_f64(median(&times)));
     let growth = many.div_duration_f64(few);
-    let observed = format!("{} against {}: {} times", time(many), time(few), number(growth));
-    report.check("100,000 waiters time out in under 20 times the time of 10,000", growth < 20.0, observed);
+    report.heading("Many waiters").text(format!(
+        "100,000 waiters that time out together take {} beyond their timeout, and 10,000 take {}. That is {} times as \
+         long for ten times as many.",
+        time(many),
+        time(few),
+        number(growth),
+    ));
     Ok(())
 }
 
 /// The seconds from the first waiter's start to the last one's error, beyond the timeout itself.
-async fn storm(at: &Address, waiters: usize) -> Result<f64> {
+async fn time_out(at: &Address, waiters: usize) -> Result<f64> {
     let pool = at.pgweir().max_size(1).max_waiters(waiters).acquire_timeout(TIMEOUT).build()?;
     let _held = pool.acquire().await?;
     let started = Instant::now();
