@@ -1,12 +1,13 @@
 # Each target is a thin call of pgweir-bench or cargo. ARGS passes flags: make starve ARGS="--workers 30"
 
 BENCH = --release --locked -p pgweir-bench
-SCENARIOS = starve leak size stale hold locks storm lab diagnose soak
+SCENARIOS = wait starve leak size stale hold locks storm lab diagnose soak
 
 .PHONY: help $(SCENARIOS) mystery serve workshop faults compare test test-all lint postgres
 
 help:
 	@echo 'make workshop  write a pool of your own, step by step, against tests'
+	@echo 'make wait      how long callers wait as the pool gets busier'
 	@echo 'make starve    slow queries take the pool, then the web tier; fail fast'
 	@echo 'make leak      an error path keeps its connection; tie the release to a scope'
 	@echo 'make size      find the smallest pool that reaches peak throughput'

@@ -22,6 +22,7 @@ use crate::scenarios::stale::Stale;
 use crate::scenarios::starve::Starve;
 use crate::scenarios::storm::Storm;
 use crate::scenarios::story::Story;
+use crate::scenarios::wait::Wait;
 use crate::serve::Serve;
 
 const CHECK_FAILED: u8 = 1;
@@ -57,6 +58,8 @@ enum Command {
 /// The commands that end in a report.
 #[derive(Subcommand)]
 enum Measurement {
+    /// How long callers wait as the pool gets busier
+    Wait(Wait),
     /// Slow queries take the pool, then the web tier; fail fast
     Starve(Alone<Starve>),
     /// An error path keeps its connection; tie the release to a scope
@@ -87,6 +90,7 @@ enum Measurement {
 impl Measurement {
     async fn run(self) -> Result<Report> {
         match self {
+            Self::Wait(command) => command.run().await,
             Self::Starve(command) => command.run().await,
             Self::Leak(command) => command.run().await,
             Self::Size(command) => command.run().await,

@@ -10,6 +10,7 @@ pub mod stale;
 pub mod starve;
 pub mod storm;
 pub mod story;
+pub mod wait;
 
 use anyhow::Result;
 

@@ -7,3 +7,4 @@ mod reports;
 mod rivals;
 mod scenarios;
 mod support;
+mod wait;
