@@ -15,7 +15,7 @@ const TURN: Duration = Duration::from_secs(1);
 
 pub async fn run(field: &Field, options: &Options) -> Result<Vec<Record>> {
     let ours = [Read::point(Passed::Prepared).pgweir(field.near.pgweir().reset_session(false)).await?];
-    let script = format!("\\set key random(1, {KEYS})\n{}", POINT.replace("$1", ":key"));
+    let script = format!("\\set key random(1, {KEYS})\n{};\n", POINT.replace("$1", ":key"));
     let threads = std::thread::available_parallelism()?.get().min(POOL_SIZE);
     let flags = format!("--protocol=prepared --client={POOL_SIZE} --jobs={threads} --time={}", TURN.as_secs());
     let [mut our_rates, mut its_rates] = [Vec::new(), Vec::new()];

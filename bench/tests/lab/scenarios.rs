@@ -10,7 +10,7 @@ const STALE: &str = "--pool 2 --server-limit 1s --idle 2500ms --lifetime 500ms";
 const HOLD: &str = "--pool 4 --rate 25 --rows 4 --decorate 250ms --duration 4s --timeout 3s";
 const LOCKS: &str = "--pool 3 --rate 25 --call 2400ms --duration 3s --timeout 700ms --lock-timeout 50ms";
 const STORM: &str = "--pool 6 --query 150ms --client-timeout 600ms --timeout 300ms --rate 20 --burst-rate 120 \
-    --burst-at 1s --burst 1s --recovery 2500ms --duration 6s";
+    --burst-at 1s --burst 1s --recovery 3500ms --duration 7s";
 const SIZE: &str = "--cores 1 --spindles 0 --max-pool 4 --rounds 1 --duration 200ms";
 
 /// `harmless` are flags under which the fault does not arise. The three runs mostly sleep, so they overlap.
@@ -104,7 +104,7 @@ fn retries_keep_arrival_order_down_after_a_burst_but_not_the_adaptive_queue() {
     let attempts = |run: &str, number: &str| {
         requests.lines().filter(|line| line.starts_with(run) && line.rsplit(',').next() == Some(number)).count()
     };
-    assert_eq!([attempts("before", "1"), attempts("after", "1")], [220, 220]);
+    assert_eq!([attempts("before", "1"), attempts("after", "1")], [240, 240]);
     assert!(attempts("before", "4") > 0 && attempts("before", "5") == 0);
 }
 

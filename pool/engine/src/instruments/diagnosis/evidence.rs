@@ -14,7 +14,7 @@ use crate::time::Nanos;
 /// A shorter wait than this is a burst, not a shortage.
 const NOTICEABLE_WAIT: Nanos = Nanos::millis(100);
 /// At 80% load with random arrivals, a queue this long is rare, whatever the size of the pool and the length of a lease.
-const UNUSUAL_QUEUE: u64 = 16;
+const UNUSUAL_QUEUE: u64 = 12;
 const SLOW_CONNECT: Nanos = Nanos::millis(200);
 const HANGING_CONNECT: Nanos = Nanos::millis(900);
 
