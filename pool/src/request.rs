@@ -1,14 +1,16 @@
 //! One caller's request for a connection, with its line, its label and its deadline.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pgweir_engine::{Acquire, Borrower, Refusal, Site};
 use tokio::time::Instant;
 use tracing::field::{Empty, debug};
+use tracing::{Level, Span};
 
 use crate::connector::{PgConnector, explain};
 use crate::pg::driver::Deadline;
-use crate::{Error, Lease, Pool};
+use crate::{Connection, Error, Lease, Pool};
 
 pub(crate) struct Request<'pool> {
     pool: &'pool Pool,
@@ -27,8 +29,23 @@ impl Pool {
 impl Request<'_> {
     #[inline]
     pub async fn acquire(&self) -> Result<Lease, Error> {
-        // It lasts until this function ends, and so a trace shows the wait apart from the SQL.
-        let span = tracing::info_span!(
+        // It lasts until this function ends, and so a trace shows the wait apart from the SQL. Even a
+        // disabled span takes a tenth of the time of an acquire, so none is made if nobody listens.
+        let span = if tracing::level_enabled!(Level::INFO) { Some(self.span()) } else { None };
+        match self.join_queue().await {
+            Ok(lease) => Ok(self.lend(lease)),
+            Err(refusal) => {
+                let error = self.explain(refusal);
+                if let Some(span) = &span {
+                    span.record("otel.status_code", "ERROR").record("error.type", debug(error.kind()));
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn span(&self) -> Span {
+        tracing::info_span!(
             target: "pgweir::acquire",
             "acquire",
             otel.status_code = Empty,
@@ -36,15 +53,7 @@ impl Request<'_> {
             db.client.connection.pool.name = self.pool.name(),
             label = self.pool.label.as_deref(),
             "error.type" = Empty,
-        );
-        match self.join_queue().await {
-            Ok(lease) => Ok(self.lend(lease)),
-            Err(refusal) => {
-                let error = self.explain(refusal);
-                span.record("otel.status_code", "ERROR").record("error.type", debug(error.kind()));
-                Err(error)
-            }
-        }
+        )
     }
 
     #[inline]
@@ -61,10 +70,16 @@ impl Request<'_> {
     #[inline]
     pub fn lend(&self, mut lease: pgweir_engine::Lease<PgConnector>) -> Lease {
         if let (Some(at), Some(limit)) = (self.deadline, self.pool.limit) {
-            let engine = self.pool.handle.engine.clone();
-            lease.driver.set_deadline(Some(Deadline { at, limit, diagnose: Arc::new(move || engine.examine_now()) }));
+            self.impose(at, limit, &mut lease);
         }
         Lease(lease)
+    }
+
+    /// Kept out of line, so that what is left of `lend` is small enough to be inlined.
+    #[inline(never)]
+    fn impose(&self, at: Instant, limit: Duration, connection: &mut Connection) {
+        let engine = self.pool.handle.engine.clone();
+        connection.driver.set_deadline(Some(Deadline { at, limit, diagnose: Arc::new(move || engine.examine_now()) }));
     }
 
     pub fn explain(&self, refusal: Refusal<Error>) -> Error {

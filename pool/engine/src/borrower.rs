@@ -28,13 +28,19 @@ pub(crate) struct Context {
     pub span: Span,
 }
 
+impl Context {
+    fn current(label: Option<&Arc<str>>) -> Option<Arc<Self>> {
+        let span = Span::current();
+        (label.is_some() || !span.is_none()).then(|| Arc::new(Self { label: label.cloned(), span }))
+    }
+}
+
 impl Borrower {
     /// A caller at this line, in the current task and tracing span.
     #[inline]
     pub fn current(site: Site, label: Option<&Arc<str>>) -> Self {
-        let span = if tracing::level_enabled!(tracing::Level::WARN) { Span::current() } else { Span::none() };
-        let has_context = label.is_some() || !span.is_none();
-        let context = has_context.then(|| Arc::new(Context { label: label.cloned(), span }));
+        let may_have_context = label.is_some() || tracing::level_enabled!(tracing::Level::WARN);
+        let context = if may_have_context { Context::current(label) } else { None };
         Self { site, task: task::try_id(), context }
     }
 

@@ -13,8 +13,8 @@ use std::sync::{PoisonError, TryLockError};
 #[cfg(test)]
 use shuttle::sync as inner;
 
-/// How many times to spin before each further try: some microseconds in all.
-const BACK_OFF: [u32; 2] = [256, 512];
+/// How many times to spin before each further try. The first two are about as long as one hold.
+const BACK_OFF: [u32; 4] = [8, 16, 128, 512];
 
 /// A blocking lock that spins briefly before it sleeps, and ignores poisoning.
 #[derive(Debug, Default)]
@@ -40,8 +40,9 @@ impl<T> Mutex<T> {
         }
     }
 
-    /// Two cores that take the lock in strict turns spend their time moving its data between their
-    /// caches. Staying away for a moment lets the other core do several operations on warm data.
+    /// Most collisions are over at once, so the first tries come quickly. If those fail, another core is
+    /// taking the lock again and again. Taking strict turns with it would only move the data between the
+    /// two caches, so we stay away for some microseconds and let it work on warm data.
     #[cold]
     fn lock_contended(&self) -> inner::MutexGuard<'_, T> {
         for pause in BACK_OFF {

@@ -96,6 +96,7 @@ impl Driver {
         self.timer.query_timeout = limit;
     }
 
+    #[inline]
     pub fn set_deadline(&mut self, deadline: Option<Deadline>) {
         self.timer.deadline = deadline;
     }
