@@ -58,8 +58,8 @@ impl Pool {
         Self { handle: Arc::new(Handle { engine, batcher: Batcher::default() }), label: None, limit: None }
     }
 
-    /// The same pool, with one deadline for each call made through it. The deadline covers the wait
-    /// and the SQL together, and takes the place of `acquire_timeout` and `query_timeout`.
+    /// The same pool, with one deadline for each call made through it. The deadline counts from the call,
+    /// covers the wait and the SQL together, and takes the place of `acquire_timeout` and `query_timeout`.
     ///
     /// A lease, a transaction or a stream keeps the deadline for all its statements. Under overload
     /// the queue passes over a caller whose deadline is too near for its work, so a
@@ -101,8 +101,7 @@ impl Pool {
     #[inline]
     #[track_caller]
     pub fn acquire(&self) -> impl Future<Output = Result<Lease, Error>> + Send {
-        let site = Location::caller();
-        async move { self.request(site).acquire().await }
+        self.request(Location::caller()).acquire()
     }
 
     /// Borrows a connection if one can be lent with no wait, no connect and no ping. If not, the pool

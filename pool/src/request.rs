@@ -12,6 +12,7 @@ use crate::connector::{PgConnector, explain};
 use crate::pg::driver::Deadline;
 use crate::{Connection, Error, Lease, Pool};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Request<'pool> {
     pool: &'pool Pool,
     site: Site,
@@ -28,7 +29,7 @@ impl Pool {
 
 impl Request<'_> {
     #[inline]
-    pub async fn acquire(&self) -> Result<Lease, Error> {
+    pub async fn acquire(self) -> Result<Lease, Error> {
         // It lasts until this function ends, and so a trace shows the wait apart from the SQL. Even a
         // disabled span takes a tenth of the time of an acquire, so none is made if nobody listens.
         let span = if tracing::level_enabled!(Level::INFO) { Some(self.span()) } else { None };
@@ -61,7 +62,8 @@ impl Request<'_> {
         Borrower::current(self.site, self.pool.label.as_ref())
     }
 
-    #[inline]
+    /// Out of line, copying the future that this returns takes a tenth of the time of an acquire.
+    #[inline(always)]
     pub fn join_queue(&self) -> Acquire<'_, PgConnector> {
         let budget = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
         self.pool.handle.engine.acquire(self.borrower(), budget)

@@ -84,6 +84,7 @@ impl<C: Connector> Acquire<'_, C> {
         self.leave(Outcome::Acquired);
     }
 
+    #[inline]
     fn leave(&mut self, outcome: Outcome) {
         if let Some(ticket) = self.ticket.take() {
             self.shared.update_now(|state, now, effects| state.cancel(ticket, outcome, now, effects));
