@@ -150,7 +150,7 @@ impl Pool {
     /// so it can be returned, or be the body of an HTTP response.
     ///
     /// # Errors
-    /// As there, and as for [`acquire`](Self::acquire).
+    /// As there, and as for [`acquire`](Self::acquire). A statement that opens a transaction ends in an error.
     #[track_caller]
     pub fn query_stream(
         &self,

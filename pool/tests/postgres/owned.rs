@@ -141,6 +141,7 @@ async fn a_call_on_the_pool_that_leaves_a_transaction_open_is_an_error_and_is_ro
     for error in [
         pool.execute("begin", &[]).await.unwrap_err(),
         pool.query("start transaction", &[]).await.unwrap_err(),
+        pool.query_stream("begin", &[]).await.unwrap().try_next().await.unwrap_err(),
         pool.batch_execute("begin; insert into t values (1)").await.unwrap_err(),
         script(&*pool, "begin; insert into t values (2)").await.unwrap_err(),
         script(&pool, "begin; insert into t values (3)").await.unwrap_err(),

@@ -12,7 +12,7 @@ use futures_util::Stream;
 
 use super::{Connection, Held};
 use crate::pg::driver::{Driver, Reply};
-use crate::pg::error::Error;
+use crate::pg::error::{Error, Misuse};
 use crate::pg::statements::{Column, Params, Reading, Row, Rows, Sql, ToStatement};
 
 /// The rows of a running statement, as a [`Stream`] or through [`try_next`](Self::try_next).
@@ -25,6 +25,8 @@ pub struct RowStream<'connection> {
     columns: Arc<[Column]>,
     arrived: Option<Rows>,
     rows_affected: Option<u64>,
+    /// Nobody could commit a transaction that this statement began, since the lease ends with it.
+    must_not_begin: bool,
 }
 
 #[derive(Debug)]
@@ -59,8 +61,15 @@ impl<'connection> RowStream<'connection> {
         sql: Sql<'_>,
         params: Params<'_>,
     ) -> Result<Self, Error> {
+        let must_not_begin = matches!(connection, Held::Owned(_)) && !connection.in_transaction();
         let columns = connection.start_statement(sql, params, Reading::Streaming).await?;
-        Ok(Self { progress: Progress::Running(connection), columns, arrived: None, rows_affected: None })
+        Ok(Self {
+            progress: Progress::Running(connection),
+            columns,
+            arrived: None,
+            rows_affected: None,
+            must_not_begin,
+        })
     }
 
     /// The next row. The statement has succeeded only once this returns `Ok(None)`.
@@ -101,6 +110,9 @@ impl<'connection> RowStream<'connection> {
         driver.restart_timer();
         match ready!(poll_rows(driver, context, &self.columns, &mut self.rows_affected)) {
             Ok(Some(rows)) => self.arrived = Some(rows),
+            Ok(None) if self.must_not_begin && driver.in_transaction() => {
+                self.progress = Progress::Ended(Err(Error::new(Misuse::PoolCallLeftTransaction)));
+            }
             ended => self.progress = Progress::Ended(ended.map(drop)),
         }
         self.poll_row(context)
