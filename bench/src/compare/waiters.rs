@@ -11,7 +11,7 @@ use super::race::median;
 use crate::report::Report;
 use crate::report::units::{number, time};
 
-/// Long enough for a connect, and for all of them to join the queue.
+/// Long enough for all of them to join the queue.
 const TIMEOUT: Duration = Duration::from_millis(300);
 
 pub async fn report(at: &Address, rounds: usize, report: &mut Report) -> Result<()> {
@@ -35,7 +35,8 @@ pub async fn report(at: &Address, rounds: usize, report: &mut Report) -> Result<
 /// The seconds from the first waiter's start to the last one's error, beyond the timeout itself.
 async fn time_out(at: &Address, waiters: usize) -> Result<f64> {
     let pool = at.pgweir().max_size(1).max_waiters(waiters).acquire_timeout(TIMEOUT).build()?;
-    let _held = pool.acquire().await?;
+    // On a busy machine the first connect can take longer than the waiters' timeout.
+    let _held = pool.within(Duration::from_secs(30)).acquire().await?;
     let started = Instant::now();
     let tasks = (0..waiters).map(|_| {
         let pool = pool.clone();
