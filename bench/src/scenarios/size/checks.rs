@@ -45,7 +45,7 @@ pub(super) fn judge(report: &mut Report, sweep: &Sweep, formula: &Point, double:
         }
     } else {
         let peak = sweep.peak();
-        let share = percent(formula.throughput.over(&peak.throughput).estimate);
+        let share = percent(formula.throughput.over(&peak.throughput).estimate.min(1.0));
         report.check(
             format!("{title}: the formula is within 10% of peak throughput"),
             keeps_up(&formula.throughput, &peak.throughput),
@@ -127,10 +127,10 @@ mod tests {
         report.checks().map(|check| check.verdict).collect()
     }
 
-    /// In how many of 1,000 sweeps this holds, with rounds that have a standard deviation of 6%.
+    /// In how many of 1,000 sweeps this holds, with rounds that have a standard deviation of 8%.
     fn times_in_a_thousand(kind: Kind, truth: [u32; 6], rounds: u32, holds: fn(&Sweep) -> bool) -> usize {
         let random = &mut Rng::with_seed(1);
-        (0..1_000).filter(|_| holds(&made_up(kind, truth, rounds, 0.15, random))).count()
+        (0..1_000).filter(|_| holds(&made_up(kind, truth, rounds, 0.2, random))).count()
     }
 
     #[test]

@@ -19,8 +19,8 @@ use super::{Findings, Scenario};
 use crate::harness::Lab;
 use crate::harness::flags::{count, time as duration};
 
-/// With nine, a clear difference still shows when a round meets a slow spell on the machine.
-const DEFAULT_ROUNDS: u32 = 9;
+/// Enough for a difference of a fifth to show on a shared virtual machine, where rounds vary by a tenth.
+const DEFAULT_ROUNDS: u32 = 16;
 /// No check rests on the ramp, so it gets no more than this.
 const RAMP_ROUNDS: u32 = 5;
 
