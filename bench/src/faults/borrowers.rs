@@ -17,6 +17,8 @@ pub(super) async fn open_transaction(scene: &mut Scene) -> Result<Outcome> {
     let (mut open, mut failed) = (pool.acquire().await?, pool.acquire().await?);
     open.script("begin; lock table orders; insert into orders values (1)").await?;
     ensure!(failed.script("begin; select 1 / 0").await.is_err(), "dividing by zero succeeded");
+    // The server sends an error before it records that the session is idle, and some drivers return at the error.
+    scene.time_until_none("state = 'active'", scene.deadline(1000)).await?;
     ensure!(scene.backends(IN_TRANSACTION).await? == 2, "the transactions were not begun");
     drop((open, failed));
 

@@ -40,7 +40,7 @@ impl Screen {
 
     /// The room for the labels of a y axis.
     pub fn ticks_width(self) -> u32 {
-        self.choose(68, 54)
+        self.choose(72, 58)
     }
 
     /// SVG leaves the font to the viewer, so this can only be an estimate.

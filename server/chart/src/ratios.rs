@@ -27,7 +27,8 @@ pub(crate) fn draw(canvas: &mut Canvas<'_>, ratios: &[Ratio]) -> Result<(), Erro
         if screen == Screen::Narrow {
             line = canvas.take(screen.line());
         }
-        line.draw_text(&format!("{value:.2}×"), &screen.bold(HPos::Right), (figures_end, middle))?;
+        let decimals = if value < 10.0 { 2 } else { 0 };
+        line.draw_text(&format!("{value:.decimals$}×"), &screen.bold(HPos::Right), (figures_end, middle))?;
         line.draw(&PathElement::new([(x(1.0), 0), (x(1.0), 2 * middle)], FAINT))?;
         if value.ln().is_finite() {
             let colour = match (low > 1.0, high < 1.0) {
