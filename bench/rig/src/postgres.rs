@@ -74,7 +74,9 @@ impl PostgresBuilder {
         initdb.args(["-D", "data", "-U", "postgres", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync"]);
         output_of(initdb.arg("--pwfile").arg(password_file))?;
 
-        let mut configuration = String::from("listen_addresses = '127.0.0.1'\nfsync = off\n");
+        // Before PostgreSQL 14, passwords are stored as MD5 by default, which SCRAM cannot use.
+        let mut configuration =
+            String::from("listen_addresses = '127.0.0.1'\nfsync = off\npassword_encryption = 'scram-sha-256'\n");
         for (name, value) in &self.settings {
             configuration += &format!("{name} = '{}'\n", value.replace('\\', r"\\").replace('\'', "''"));
         }

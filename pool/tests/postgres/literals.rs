@@ -43,7 +43,7 @@ async fn a_literal_read_in_the_middle_of_a_pipeline_is_not_served_to_the_next_bo
 async fn tenants_with_a_schema_each_can_take_turns_with_one_statement() {
     let schema = |name| {
         format!(
-            "create schema {name}; create type {name}.e as enum (); create table {name}.t as select null::{name}.e, '{name}' name;"
+            "create schema {name}; create type {name}.e as enum (); create table {name}.t as select null::{name}.e, '{name}' as name;"
         )
     };
     let database = Database::with(&["a", "b"].map(schema).concat()).await;
