@@ -239,7 +239,7 @@ impl Attempt<'_> {
             return Ok(Arc::new(Survey::of_peer(driver).await?));
         }
         let mut survey = Survey::for_pool(driver, config.options.as_deref().unwrap_or_default()).await?;
-        context.sequences.set_some_are_cached(survey.has_cached_sequences);
+        context.sequences.set_can_be_spared(survey.can_spare_sequences);
         if survey.peer == driver::Peer::Pooler {
             // A pooler can be told to ignore start-up settings that it does not know.
             for (name, value) in &context.options.settings {

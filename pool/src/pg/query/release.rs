@@ -16,7 +16,7 @@ use crate::pg::driver::{Parting, Peer};
 use crate::pg::error::connect::Failure;
 use crate::pg::error::{Error, Loss, Misuse, Problem};
 use crate::pg::reuse::Policy;
-use crate::pg::reuse::survey::{ServerMode, has_cached_sequences};
+use crate::pg::reuse::survey::{ServerMode, can_spare_sequences};
 
 /// A few round trips are added to this.
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -105,8 +105,8 @@ impl Connection {
                 self.driver.run_script(&reseed).await.map_err(unfit)?;
             }
             if traces.may_have_changed_sequence {
-                let cached = has_cached_sequences(&mut self.driver).await.map_err(unfit)?;
-                self.reuse.sequences().set_some_are_cached(cached);
+                let can_spare = can_spare_sequences(&mut self.driver).await.map_err(unfit)?;
+                self.reuse.sequences().set_can_be_spared(can_spare);
             }
             self.run_hook().await.map_err(|failure| match self.driver.loss() {
                 Some(_) => Unfit::Retire(RetireReason::Broken),

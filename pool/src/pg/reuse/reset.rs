@@ -120,16 +120,16 @@ impl Reset {
 /// `DISCARD SEQUENCES` keeps `currval` and `lastval` from giving the last borrower's number. But it
 /// also throws away the values that a sequence with `CACHE 1000` has set aside for the session, and
 /// each borrow would then use up a thousand. So it is left out where there is such a sequence, for as
-/// long as no SQL has called either function.
+/// long as neither a statement nor a stored function mentions `currval` or `lastval`.
 #[derive(Default)]
 pub(crate) struct Sequences {
-    some_are_cached: AtomicBool,
+    can_be_spared: AtomicBool,
     last_value_is_read: AtomicBool,
 }
 
 impl Sequences {
-    pub fn set_some_are_cached(&self, cached: bool) {
-        self.some_are_cached.store(cached, Relaxed);
+    pub fn set_can_be_spared(&self, can_spare: bool) {
+        self.can_be_spared.store(can_spare, Relaxed);
     }
 
     pub(super) fn note_statement(&self, sql: &str) {
@@ -139,6 +139,6 @@ impl Sequences {
     }
 
     pub(super) fn should_discard(&self) -> bool {
-        !self.some_are_cached.load(Relaxed) || self.last_value_is_read.load(Relaxed)
+        !self.can_be_spared.load(Relaxed) || self.last_value_is_read.load(Relaxed)
     }
 }
