@@ -141,6 +141,12 @@ impl Postgres {
         &self.version
     }
 
+    /// The first number of that, for a test of something that older servers lack.
+    pub fn major_version(&self) -> u32 {
+        let digits = self.version.split(|next: char| !next.is_ascii_digit()).next();
+        digits.and_then(|digits| digits.parse().ok()).expect("a version starts with a number")
+    }
+
     /// The postmaster's process id, unless the server is stopped.
     pub fn pid(&self) -> Option<u32> {
         self.sandbox.pid()
@@ -154,6 +160,21 @@ impl Postgres {
     /// Runs SQL through `psql` as the superuser and returns the rows, one on each line with `|` between columns.
     pub fn psql(&self, sql: &str) -> Result<String, Error> {
         output_of(self.client("psql").env("PGCLIENTENCODING", "UTF8").args(["-XqAt", "-c", sql]))
+    }
+
+    /// Ends the sessions that meet a condition on `pg_stat_activity`, and waits until they are gone.
+    pub fn terminate(&self, condition: &str) -> Result<(), Error> {
+        let ending = format!("select pid from pg_stat_activity where pid <> pg_backend_pid() and ({condition})");
+        self.psql(&format!(
+            "set statement_timeout = '20s';
+             do $$ declare ending int4[] := array({ending}); begin
+               while exists (select from pg_stat_activity where pid = any (ending)) loop
+                 perform pg_terminate_backend(pid) from pg_stat_activity where pid = any (ending);
+                 perform pg_sleep(0.05), pg_stat_clear_snapshot();
+               end loop;
+             end $$"
+        ))
+        .map(drop)
     }
 
     /// Runs a script through `pgbench` over plain TCP with these flags, and returns its report.

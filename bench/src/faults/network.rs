@@ -37,12 +37,21 @@ pub(super) async fn terminated_backends(scene: &mut Scene) -> Result<Outcome> {
 
 pub(super) async fn server_idle_timeout(scene: &mut Scene) -> Result<Outcome> {
     let limit = scene.deadline(2000);
-    let set = format!("alter database {} set idle_session_timeout = {}", scene.database, limit.as_millis());
-    scene.observer.batch_execute(&set).await?;
+    let has_setting = scene.postgres.major_version() >= 14;
+    if has_setting {
+        let set = format!("alter database {} set idle_session_timeout = {}", scene.database, limit.as_millis());
+        scene.observer.batch_execute(&set).await?;
+    }
     let pool = scene.pool().await?;
-    let in_force = pool.one_shot("select current_setting('idle_session_timeout')").await?;
-    ensure!(in_force != "0", "the server has no idle timeout");
-    sleep(limit + LULL).await;
+    let in_force = pool.one_shot("select coalesce(current_setting('idle_session_timeout', true), '0')").await?;
+    ensure!((in_force != "0") == has_setting, "the server has no idle timeout");
+    sleep(limit).await;
+    // On an older server, a scheduled job does what the setting would.
+    if !has_setting {
+        let ended = scene.observer.execute(&format!("select pg_terminate_backend(pid) {POOLS_BACKENDS}"), &[]).await?;
+        ensure!(ended > 0, "there was no backend to terminate");
+    }
+    sleep(LULL).await;
     use_all(&*pool).await?;
     Outcome::of(true, "succeeded on every connection")
 }

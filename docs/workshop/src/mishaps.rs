@@ -54,8 +54,11 @@ impl Mishap {
             Self::SessionEnds => {
                 let backend = pool.acquire().await?.backend_pid();
                 sleep(config.ping_after).await;
-                let terminate = format!("select pg_terminate_backend({backend}, 10000)");
-                config.connect().await?.batch_execute(&terminate).await?;
+                let mut administrator = config.connect().await?;
+                let terminate = "select pg_terminate_backend(pid) from pg_stat_activity where pid = $1";
+                while administrator.execute(terminate, &[&backend]).await? > 0 {
+                    sleep(Duration::from_millis(50)).await;
+                }
             }
             Self::RoleIsLeft => pool.acquire().await?.batch_execute("set role pg_monitor").await?,
             Self::QueryIsDropped => {

@@ -70,7 +70,7 @@ impl Oracle {
     pub fn new(postgres: &Postgres) -> Oracle {
         let folder = tempfile::tempdir().unwrap();
         let dir = folder.path().display().to_string();
-        let psql_version = postgres.version().split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap();
+        let psql_version = postgres.major_version();
         let mut oracle =
             Oracle { folder, placeholders: Vec::new(), password: postgres.password().into(), psql_version };
         oracle.define("tcp", "host=127.0.0.1 port={port} user=postgres password={password}");

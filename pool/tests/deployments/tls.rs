@@ -233,7 +233,7 @@ async fn large_values_cross_tls_and_a_terminated_idle_session_is_noticed() {
     for _ in 0..2 {
         let row = pool.query_one("select $1::text, pg_backend_pid()", &[&sent]).await.unwrap();
         assert!(row.get::<_, &str>(0) == sent);
-        postgres.psql(&format!("select pg_terminate_backend({}, 20000)", row.get::<_, i32>(1))).unwrap();
+        postgres.terminate(&format!("pid = {}", row.get::<_, i32>(1))).unwrap();
         // The runtime was blocked meanwhile, and has yet to hear of the socket's close.
         tokio::time::sleep(Duration::from_millis(10)).await;
     }

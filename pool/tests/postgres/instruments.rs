@@ -2,7 +2,7 @@
 
 use pgweir::{Activity, Advice, Cause, Client, ErrorKind, RetireReason};
 
-use crate::support::{Database, Log, eventually, millis};
+use crate::support::{Database, Log, eventually, millis, server};
 
 #[tokio::test]
 async fn holders_show_who_is_doing_what_and_never_a_parameter() {
@@ -87,11 +87,19 @@ async fn reclaim_ends_the_leaked_backend_and_the_old_lease_frees_nothing_twice()
 #[tokio::test]
 async fn advice_compares_the_pool_with_its_server() {
     let (database, log) = (Database::new().await, Log::capture());
+    let large = Advice::PoolIsLarge { max_size: 400, connection_limit: 300 };
+    let pool = database.pool(400);
+    pool.ready().await.unwrap();
+    assert_eq!(pool.advice(), std::slice::from_ref(&large));
+    // An older server has no idle timeout to advise on.
+    if server().major_version() < 14 {
+        return;
+    }
+
     let strict = || database.builder().setting("idle_session_timeout", "1min");
     let pool = strict().max_size(400).build().unwrap();
     pool.ready().await.unwrap();
-    let idle = Advice::ServerEndsIdleSessions { idle_session_timeout: millis(60_000) };
-    assert_eq!(pool.advice(), [idle, Advice::PoolIsLarge { max_size: 400, connection_limit: 300 }]);
+    assert_eq!(pool.advice(), [Advice::ServerEndsIdleSessions { idle_session_timeout: millis(60_000) }, large]);
     assert!(log.text().contains("set max_lifetime or keepalive below that"));
 
     let pool = strict().max_lifetime(millis(50_000)).build().unwrap();

@@ -37,23 +37,6 @@ async fn the_next_borrower_finds_a_clean_session_on_the_same_backend() {
 }
 
 #[tokio::test]
-async fn a_sequences_last_value_is_forgotten() {
-    let database = Database::with("create sequence s").await;
-    let pool = database.pool(1);
-    pool.execute("select nextval('s')", &[]).await.unwrap();
-    assert_eq!(pool.execute("select lastval()", &[]).await.unwrap_err().code(), Some("55000"));
-}
-
-#[tokio::test]
-async fn a_cached_sequences_last_value_is_forgotten_by_a_connection_that_was_reset_while_idle() {
-    let mut database = Database::with("create sequence s cache 10").await;
-    let pool = database.pool(1);
-    pool.execute("select nextval('s')", &[]).await.unwrap();
-    database.await_backends("state = 'idle' and query = 'COMMIT'", 1).await;
-    assert_eq!(pool.execute("select lastval()", &[]).await.unwrap_err().code(), Some("55000"));
-}
-
-#[tokio::test]
 async fn a_failure_of_the_first_statement_does_not_undo_the_reset() {
     let database = Database::new().await;
     let pool = database.pool(1);
@@ -183,13 +166,40 @@ async fn a_reported_setting_does_not_show_the_last_borrowers_value() {
 
 #[tokio::test]
 async fn one_borrowers_seed_does_not_decide_the_next_ones_random_numbers() {
-    let pool = Database::new().await.pool(1);
-    let (call, mut numbers) = ("select setseed(0.5)", Vec::new());
-    for (seed, is_batched) in [(call, false), ("SET SEED = 0.5", false), (call, true)].repeat(2) {
-        if is_batched { pool.batched().query(seed, &[]).await } else { pool.query(seed, &[]).await }.unwrap();
-        let number: f64 = value(&pool, "select random()").await;
-        assert!(!numbers.contains(&number), "{number} again");
-        numbers.push(number);
+    for (schema, sql) in [
+        ("", "select setseed(0.5)"),
+        ("", "SET  SESSION SEED = 0.5"),
+        ("", "select set_config('seed', '0.5', false)"),
+        ("create view shuffled as select setseed(0.5)::text", "table shuffled"),
+        ("create function shuffle() returns void language sql as 'select setseed(0.5)'", "select shuffle()"),
+        ("create function shuffle() returns void language plpgsql as 'begin set seed to 0.5; end'", "select shuffle()"),
+    ] {
+        let (pool, mut numbers) = (Database::with(schema).await.pool(1), Vec::new());
+        for is_batched in [false, true].repeat(2) {
+            if is_batched { pool.batched().query(sql, &[]).await } else { pool.query(sql, &[]).await }.unwrap();
+            let number: f64 = value(&pool, "select random()").await;
+            assert!(!numbers.contains(&number), "{number} again after {schema}; {sql}");
+            numbers.push(number);
+        }
+        assert_eq!(pool.metrics().opened, 1);
     }
-    assert_eq!(pool.metrics().opened, 1);
+}
+
+#[tokio::test]
+async fn a_statement_that_a_function_prepared_is_gone_for_the_next_borrower() {
+    for body in [
+        "prepare mine as select 1",
+        "PREPARE mine (numeric(5, 2))\nAS select $1",
+        "execute format('prepare %I as select 1', 'mine')",
+        "execute 'PREPARE ' || 'mine' || ' AS select 1'",
+    ] {
+        let function = format!("create function set_up() returns void language plpgsql as $$ begin {body}; end $$");
+        let pool = Database::with(&function).await.pool(1);
+        // The name would be taken the second time.
+        for is_batched in [false, true].repeat(2) {
+            let sql = "select set_up()";
+            if is_batched { pool.batched().query(sql, &[]).await } else { pool.query(sql, &[]).await }.expect(body);
+        }
+        assert_eq!(pool.metrics().opened, 1);
+    }
 }

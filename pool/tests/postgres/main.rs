@@ -27,6 +27,7 @@ mod round_trips;
 mod rows;
 mod runtimes;
 mod secrets;
+mod sequences;
 #[cfg(all(feature = "derive", feature = "prometheus", feature = "serde"))]
 mod service;
 mod settings;

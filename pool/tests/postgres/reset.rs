@@ -44,41 +44,6 @@ async fn a_connection_that_replaces_a_leases_dead_one_is_counted() {
 }
 
 #[tokio::test]
-async fn the_values_that_a_sequence_has_cached_are_not_thrown_away() {
-    let database = Database::with(
-        "create sequence tickets cache 1000;
-         create table orders (id int8 generated always as identity (cache 1000))",
-    )
-    .await;
-    let pool = database.pool(1);
-    for sql in ["select nextval('tickets')", "insert into orders default values returning id"] {
-        let values: [i64; 3] = [value(&pool, sql).await, value(&pool, sql).await, value(&pool, sql).await];
-        assert_eq!(values, [1, 2, 3], "{sql}");
-    }
-}
-
-#[tokio::test]
-async fn a_function_never_reads_an_earlier_borrowers_number_from_a_cached_sequence() {
-    for body in [
-        "sql as $$ select currval('tickets') $$",
-        "plpgsql as $$ begin return LASTVAL(); end $$",
-        "sql return lastval()",
-    ] {
-        let function = format!("create function latest() returns int8 language {body}");
-        let database = Database::with("create sequence tickets cache 1000").await;
-        let running = database.pool(1);
-        running.ready().await.unwrap();
-        running.execute(&function, &[]).await.unwrap();
-        // The second pool has never seen the function's text.
-        for pool in [running, database.pool(1)] {
-            pool.execute("select nextval('tickets')", &[]).await.unwrap();
-            let error = pool.query_one("select latest()", &[]).await.expect_err(body);
-            assert!(error.to_string().contains("55000"), "{error}");
-        }
-    }
-}
-
-#[tokio::test]
 async fn an_advisory_lock_is_freed_though_the_next_borrower_runs_nothing() {
     let mut database = Database::new().await;
     let pool = database.pool(1);

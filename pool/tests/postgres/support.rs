@@ -93,7 +93,7 @@ impl Database {
     /// Blocks the thread, so that the runtime cannot notice the sockets closing.
     pub fn terminate_backends(&self) {
         let ours = format!("datname = '{}' and pid <> {}", self.name, self.observer.backend_pid());
-        SERVER.psql(&format!("select pg_terminate_backend(pid, 10000) from pg_stat_activity where {ours}")).unwrap();
+        SERVER.terminate(&ours).unwrap();
     }
 
     /// Nobody waits, the gauges match the server's view, and the whole pool can be borrowed.

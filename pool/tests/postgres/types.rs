@@ -2,7 +2,7 @@
 
 use pgweir::types::{FromSql, Kind, ToSql, Type};
 
-use crate::support::Database;
+use crate::support::{Database, server};
 
 #[derive(Debug, PartialEq, ToSql, FromSql)]
 #[postgres(name = "mood", rename_all = "lowercase")]
@@ -42,9 +42,12 @@ async fn enums_domains_composites_and_their_arrays_go_both_ways() {
     assert_eq!((row.get::<_, Vec<Entry>>(0), row.get::<_, Mood>(1)), (entries(), Mood::Sad));
     assert_eq!(pool.query("select $1::positive", &[&Positive(0)]).await.unwrap_err().code(), Some("23514"));
 
-    let statement = pool.acquire().await.unwrap().prepare("select null::span, null::span_multirange").await.unwrap();
-    let kinds: Vec<_> = statement.columns().iter().map(|column| column.type_().kind().clone()).collect();
-    assert_eq!(kinds, [Kind::Range(Type::FLOAT8), Kind::Multirange(Type::FLOAT8)]);
+    let kind_of =
+        async |sql| pool.acquire().await.unwrap().prepare(sql).await.unwrap().columns()[0].type_().kind().clone();
+    assert_eq!(kind_of("select null::span").await, Kind::Range(Type::FLOAT8));
+    if server().major_version() >= 14 {
+        assert_eq!(kind_of("select null::span_multirange").await, Kind::Multirange(Type::FLOAT8));
+    }
 }
 
 #[tokio::test]

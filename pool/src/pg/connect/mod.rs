@@ -20,7 +20,7 @@ use super::error::Error;
 use super::error::connect::{ConnectError, Failure};
 use super::query::{Connection, Context, Options};
 use super::reuse::survey::{ServerMode, Survey};
-use super::reuse::{Policy, Reuse};
+use super::reuse::{Policy, Reuse, Schema};
 use super::statements::{Hints, Statements};
 #[cfg(feature = "tls")]
 use super::wire::dial;
@@ -69,7 +69,7 @@ impl Dialer {
         let context = Arc::new(Context {
             connect_timeout: options.connect_timeout.or(config.connect_timeout).unwrap_or(DEFAULT_CONNECT_TIMEOUT),
             hints: Arc::new(Hints::new(options.prepared_statements)),
-            sequences: Arc::default(),
+            schema: Arc::new(Schema::new()),
             log: Arc::new(StatementLog::new(pool_name, config.database.clone(), options.slow_statement)),
             options,
         });
@@ -193,7 +193,7 @@ impl Attempt<'_> {
         }
         let statements = Statements::new(context.hints.clone(), context.options.statement_cache);
         let (policy, can_name) = (self.policy(&driver), statements.can_name(&driver));
-        let reuse = Reuse::new(policy, survey.presets.clone(), can_name, context.sequences.clone(), mode);
+        let reuse = Reuse::new(policy, survey.presets.clone(), can_name, context.schema.clone(), mode);
         let mut connection = Connection::new(driver, statements, reuse, context.clone());
         connection.set_up(self.purpose != Purpose::Investigation).await?;
         Ok((connection, survey))
@@ -239,7 +239,9 @@ impl Attempt<'_> {
             return Ok(Arc::new(Survey::of_peer(driver).await?));
         }
         let mut survey = Survey::for_pool(driver, config.options.as_deref().unwrap_or_default()).await?;
-        context.sequences.set_can_be_spared(survey.can_spare_sequences);
+        if context.options.reset_session {
+            context.schema.search(driver).await?;
+        }
         if survey.peer == driver::Peer::Pooler {
             // A pooler can be told to ignore start-up settings that it does not know.
             for (name, value) in &context.options.settings {

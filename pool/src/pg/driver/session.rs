@@ -52,8 +52,8 @@ pub(crate) struct Traces {
     pub loaded_library: bool,
     /// It may have chosen the numbers that `random()` will give.
     pub set_seed: bool,
-    /// It may have made a sequence, or changed how many values one caches.
-    pub may_have_changed_sequence: bool,
+    /// It may have made or changed a sequence, or stored code in the database.
+    pub may_have_changed_schema: bool,
     /// Its own SQL has committed the current [`Transaction`](crate::Transaction), or prepared it.
     pub committed: bool,
     pub write_refused: bool,
@@ -116,9 +116,9 @@ impl Session {
             b"COMMIT" | b"PREPARE TRANSACTION" => self.traces.committed = true,
             b"LOAD" => self.traces.loaded_library = true,
             b"DISCARD ALL" | b"DEALLOCATE ALL" => self.deallocations += 1,
-            b"DO" | b"CREATE SEQUENCE" | b"ALTER SEQUENCE" | b"CREATE TABLE" | b"ALTER TABLE" | b"ALTER TYPE" => {
+            _ if tag == b"DO" || tag.starts_with(b"CREATE ") || tag.starts_with(b"ALTER ") => {
                 self.traces.may_have_prepared |= tag == b"DO";
-                self.traces.may_have_changed_sequence = true;
+                self.traces.may_have_changed_schema = true;
                 self.type_changes += 1;
             }
             _ => {}

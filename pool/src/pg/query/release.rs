@@ -16,7 +16,7 @@ use crate::pg::driver::{Parting, Peer};
 use crate::pg::error::connect::Failure;
 use crate::pg::error::{Error, Loss, Misuse, Problem};
 use crate::pg::reuse::Policy;
-use crate::pg::reuse::survey::{ServerMode, can_spare_sequences};
+use crate::pg::reuse::survey::ServerMode;
 
 /// A few round trips are added to this.
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -43,6 +43,11 @@ impl Connection {
     pub(crate) async fn ping(&mut self, ask_mode: bool) -> Fitness<Error> {
         self.check_answers().await?;
         self.own_work(async |connection| {
+            // While the pool was idle, a migration may have added a reader of the sequences' last values.
+            let schema = &connection.context.schema;
+            if schema.spares_sequences() && schema.is_stale() {
+                schema.search(&mut connection.driver).await.map_err(unfit)?;
+            }
             if connection.reuse.is_reset_owed() {
                 connection.send_preamble().await.map_err(unfit)?;
             }
@@ -96,18 +101,13 @@ impl Connection {
             if traces.loaded_library {
                 return Err(Unfit::Retire(RetireReason::Tainted));
             }
+            if traces.may_have_changed_schema || self.context.schema.is_stale() {
+                self.context.schema.search(&mut self.driver).await.map_err(unfit)?;
+            }
             if self.reuse.must_deallocate(traces) {
                 self.driver.run_script("DEALLOCATE ALL").await.map_err(unfit)?;
             }
             self.send_preamble().await.map_err(unfit)?;
-            if traces.set_seed {
-                let reseed = format!("SELECT pg_catalog.setseed({})", fastrand::f64());
-                self.driver.run_script(&reseed).await.map_err(unfit)?;
-            }
-            if traces.may_have_changed_sequence {
-                let can_spare = can_spare_sequences(&mut self.driver).await.map_err(unfit)?;
-                self.reuse.sequences().set_can_be_spared(can_spare);
-            }
             self.run_hook().await.map_err(|failure| match self.driver.loss() {
                 Some(_) => Unfit::Retire(RetireReason::Broken),
                 None => Unfit::Unclean(Error::other(failure)),

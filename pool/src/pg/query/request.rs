@@ -55,9 +55,15 @@ impl Connection {
         self.statements.forget(sql);
     }
 
+    fn has_preamble(&self) -> bool {
+        self.reuse.is_reset_owed() || self.driver.has_begin_to_send() || self.reuse.has_discard_to_send()
+    }
+
     pub(super) fn queue_preamble(&mut self) -> Result<(), Error> {
         self.reuse.queue_reset(&mut self.driver);
-        self.driver.queue_begin()
+        self.driver.queue_begin()?;
+        self.reuse.queue_discard(&mut self.driver);
+        Ok(())
     }
 
     /// The same in front of a step that only describes the borrower's statement.
@@ -139,7 +145,7 @@ impl Connection {
     pub(super) async fn start_script(&mut self, sql: &str) -> Result<(), Error> {
         check_text(sql)?;
         let mut retry = self.begin_request(sql).await?;
-        while self.reuse.is_reset_owed() || self.driver.has_begin_to_send() || retry.replacements_left > 0 {
+        while self.has_preamble() || retry.replacements_left > 0 {
             match Box::pin(self.send_preamble()).await {
                 Ok(()) => break,
                 Err(error) => Box::pin(self.replace_or_fail(&mut retry, sql, error)).await?,

@@ -1,18 +1,22 @@
 //! Keeps one borrower's session state from the next.
 //!
-//! [`survey`] finds out what a fresh session is like. [`verdict`] decides what a borrower's leftovers
-//! call for, and [`reset`] undoes them. [`Reuse`] keeps the one fact on which isolation rests: whether
-//! a reset is owed.
+//! [`survey`] finds out what a fresh session is like, and [`schema`] what stored code may do to it.
+//! [`verdict`] decides what a borrower's leftovers call for, and [`reset`] undoes them. [`Reuse`] keeps
+//! the one fact on which isolation rests: whether a reset is owed.
 
 mod reset;
+mod schema;
+mod sequences;
 pub(crate) mod survey;
 mod verdict;
 
 use std::sync::Arc;
 
 use pgweir_engine::Condition;
+pub(crate) use reset::Presets;
 use reset::Reset;
-pub(crate) use reset::{Presets, Sequences};
+pub(crate) use schema::Schema;
+use sequences::LastValues;
 use survey::ServerMode;
 use verdict::{Leftovers, ResetNeed, classify_release};
 
@@ -46,7 +50,10 @@ pub(crate) struct Reuse {
     /// The session may hold someone else's state. Only the methods here change this.
     reset_owed: bool,
     used: Use,
-    sequences: Arc<Sequences>,
+    schema: Arc<Schema>,
+    last_values: LastValues,
+    /// Whether the reset that is owed must also give `random()` a new seed.
+    is_seeded: bool,
     /// What the server was when the connection was opened.
     mode: ServerMode,
     /// Whether `after_connect` uses SQL's `PREPARE`.
@@ -56,14 +63,16 @@ pub(crate) struct Reuse {
 impl Reuse {
     /// A reset is owed from the start. A pooler's backends have had other clients, and a server that
     /// refuses the reset should be found out before anyone borrows.
-    pub fn new(policy: Policy, presets: Presets, can_name: bool, sequences: Arc<Sequences>, mode: ServerMode) -> Self {
+    pub fn new(policy: Policy, presets: Presets, can_name: bool, schema: Arc<Schema>, mode: ServerMode) -> Self {
         let reset = Reset::new(presets, can_name);
         Self {
             policy,
             reset,
             reset_owed: policy != Policy::Keep,
             used: Use::Anything,
-            sequences,
+            schema,
+            last_values: LastValues::default(),
+            is_seeded: false,
             mode,
             hook_prepares: false,
         }
@@ -77,12 +86,12 @@ impl Reuse {
         self.mode
     }
 
-    pub fn sequences(&self) -> &Sequences {
-        &self.sequences
-    }
-
     pub fn is_reset_owed(&self) -> bool {
         self.reset_owed
+    }
+
+    pub fn has_discard_to_send(&self) -> bool {
+        self.last_values.has_discard_to_send()
     }
 
     pub fn is_unused(&self) -> bool {
@@ -96,8 +105,9 @@ impl Reuse {
     }
 
     pub fn note_statement(&mut self, driver: &mut Driver, sql: &str) {
-        driver.session_mut().traces.set_seed |= text::mentions(sql, "setseed") || text::mentions(sql, "set seed");
-        self.sequences.note_statement(sql);
+        driver.session_mut().traces.set_seed |= text::mentions(sql, "seed");
+        self.schema.note_statement(sql);
+        self.last_values.note_statement(&self.schema, sql);
         if self.policy == Policy::Reset && text::mentions(sql, "advisory_lock") {
             self.used = Use::TookLock;
         }
@@ -106,7 +116,8 @@ impl Reuse {
     /// Spares the next borrower a reset, after work that was all rolled back and holds no lock.
     pub fn vouch_for_session(&mut self, driver: &Driver) {
         let traces = driver.session().traces;
-        let outlasts_rollback = traces.may_have_prepared || traces.loaded_library || traces.set_seed;
+        let outlasts_rollback =
+            self.must_deallocate(traces) || traces.loaded_library || traces.set_seed || self.schema.sets_seed();
         // With a hook, that work has also freed any lock that the hook took. And a pooler has other backends.
         if self.policy == Policy::Reset && driver.peer() == Peer::Backend && !outlasts_rollback {
             self.used = Use::LeftNoTrace;
@@ -116,8 +127,15 @@ impl Reuse {
     /// Queues the reset if one is owed, with no Sync.
     pub fn queue_reset(&mut self, driver: &mut Driver) {
         if std::mem::take(&mut self.reset_owed) {
-            self.reset.queue(driver, &self.sequences);
+            let spare_sequences = self.schema.spares_sequences();
+            self.reset.queue(driver, spare_sequences, self.is_seeded || self.schema.sets_seed());
+            self.last_values.note_reset(spare_sequences);
         }
+    }
+
+    /// Queues what a reset that spared the sequences left undone, if the next statement calls for it.
+    pub fn queue_discard(&mut self, driver: &mut Driver) {
+        self.last_values.queue_discard(driver);
     }
 
     /// Queues the reset in front of a round trip that only describes a statement. After that round trip
@@ -136,10 +154,12 @@ impl Reuse {
 
     fn inspect_used(&mut self, driver: &mut Driver) -> Condition {
         let parting = driver.end_lease();
+        self.is_seeded = (self.is_seeded && self.reset_owed) || driver.session().traces.set_seed;
         self.reset_owed |= self.policy != Policy::Keep && self.used != Use::LeftNoTrace;
         let reset = match (self.policy, self.used) {
             _ if !self.reset_owed => ResetNeed::None,
             (Policy::ResetAndRunHook, _) | (_, Use::TookLock) => ResetNeed::Now,
+            _ if self.schema.prepares() || self.schema.is_stale() => ResetNeed::Now,
             _ => ResetNeed::Later,
         };
         let condition =
@@ -153,7 +173,7 @@ impl Reuse {
     /// Whether statements made with SQL's `PREPARE` must be dropped. The hook's own must go too, or it
     /// would find their names taken when it ran again.
     pub fn must_deallocate(&self, traces: Traces) -> bool {
-        traces.may_have_prepared || self.hook_prepares
+        traces.may_have_prepared || self.hook_prepares || self.schema.prepares()
     }
 
     pub fn hook_ran(&mut self, driver: &Driver) {
@@ -162,15 +182,14 @@ impl Reuse {
 
     /// The pool has done all that the session needed.
     pub fn cleaned(&mut self, driver: &mut Driver) {
-        // A pooler may give the next borrower a backend that we have not reset. And if sequences were
-        // spared, the next borrower may be the one who asks for `lastval`.
-        let was_partial = driver.peer() == Peer::Pooler || !self.sequences.should_discard();
-        self.reset_owed |= self.policy == Policy::Reset && was_partial;
+        // A pooler may give the next borrower a backend that we have not reset.
+        self.reset_owed |= self.policy == Policy::Reset && driver.peer() == Peer::Pooler;
         self.await_next_borrower(driver);
     }
 
     fn await_next_borrower(&mut self, driver: &mut Driver) {
         self.used = Use::Nothing;
+        self.last_values.await_next_borrower();
         driver.await_next_borrower();
     }
 }

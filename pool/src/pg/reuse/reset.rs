@@ -5,13 +5,11 @@
 //! statement never runs under the last borrower's role.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use postgres_protocol::escape::escape_literal;
 
+use super::sequences::DISCARD_SEQUENCES;
 use crate::pg::driver::Driver;
-use crate::pg::statements::text;
 use crate::pg::wire::replies::Owner;
 use crate::pg::wire::send::NO_ARGUMENTS;
 
@@ -36,7 +34,6 @@ const MARK: &str = "SELECT NULL";
 /// Before the minor releases of late 2024, `SET SESSION AUTHORIZATION` also cleared a role that the
 /// session had started with. Setting `role` to NULL is `RESET ROLE`, which puts it back.
 const UNLOCK: &str = "SELECT pg_catalog.pg_advisory_unlock_all(), pg_catalog.set_config('role', NULL, false)";
-const DISCARD_SEQUENCES: &str = "DISCARD SEQUENCES";
 
 /// The settings that a pooler or a login trigger had made, as the two statements that keep them through a reset.
 #[derive(Clone, Debug)]
@@ -87,14 +84,22 @@ impl Reset {
         Self { presets, names, prepared: Default::default(), deallocations: 0 }
     }
 
-    pub fn queue(&mut self, driver: &mut Driver, sequences: &Sequences) {
+    pub fn queue(&mut self, driver: &mut Driver, spare_sequences: bool, reseed: bool) {
         if std::mem::replace(&mut self.deallocations, driver.session().deallocations()) != self.deallocations {
             self.prepared = Default::default();
         }
         let wire = driver.wire();
         for (index, sql) in RESET.into_iter().enumerate() {
+            // Not even `DISCARD ALL` undoes a borrower's choice of what `random()` will give.
+            if reseed && sql == "COMMIT" {
+                wire.run_unnamed(
+                    &format!("SELECT pg_catalog.setseed({})", fastrand::f64()),
+                    NO_ARGUMENTS,
+                    Owner::Reset,
+                );
+            }
             let sql = match sql {
-                DISCARD_SEQUENCES if !sequences.should_discard() => continue,
+                DISCARD_SEQUENCES if spare_sequences => continue,
                 MARK if self.presets.mark == MARK => continue,
                 MARK => &self.presets.mark,
                 UNLOCK => &self.presets.unlock_and_restore,
@@ -112,33 +117,5 @@ impl Reset {
             wire.bind(&names[index], NO_ARGUMENTS, Owner::Reset);
             wire.execute(Owner::Reset);
         }
-    }
-}
-
-/// Decides, for the whole pool, whether resets forget the state of sequences.
-///
-/// `DISCARD SEQUENCES` keeps `currval` and `lastval` from giving the last borrower's number. But it
-/// also throws away the values that a sequence with `CACHE 1000` has set aside for the session, and
-/// each borrow would then use up a thousand. So it is left out where there is such a sequence, for as
-/// long as neither a statement nor a stored function mentions `currval` or `lastval`.
-#[derive(Default)]
-pub(crate) struct Sequences {
-    can_be_spared: AtomicBool,
-    last_value_is_read: AtomicBool,
-}
-
-impl Sequences {
-    pub fn set_can_be_spared(&self, can_spare: bool) {
-        self.can_be_spared.store(can_spare, Relaxed);
-    }
-
-    pub(super) fn note_statement(&self, sql: &str) {
-        if !self.should_discard() && (text::mentions(sql, "currval") || text::mentions(sql, "lastval")) {
-            self.last_value_is_read.store(true, Relaxed);
-        }
-    }
-
-    pub(super) fn should_discard(&self) -> bool {
-        !self.can_be_spared.load(Relaxed) || self.last_value_is_read.load(Relaxed)
     }
 }

@@ -36,13 +36,6 @@ const SESSION_SETTINGS: &str = "\
       AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable') \
     UNION ALL VALUES ('session_authorization', session_user::text), ('role', pg_catalog.current_setting('role'))";
 
-/// Whether a sequence has a cache, and no function of the user's reads the last value. Their ids start at 16384.
-/// A body in standard SQL is stored parsed, with an empty `prosrc`.
-const SPARE_SEQUENCES: &str = "\
-    SELECT EXISTS (SELECT FROM pg_catalog.pg_sequence WHERE seqcache > 1) AND NOT EXISTS ( \
-      SELECT FROM pg_catalog.pg_proc WHERE oid >= 16384 \
-        AND CASE prosrc WHEN '' THEN pg_catalog.pg_get_functiondef(oid) ELSE prosrc END ~* 'currval|lastval')";
-
 /// `reset_val` is untouched by any `SET`, so a borrower's own choice is never taken for a failover. A
 /// value from `ALTER ROLE` or `ALTER DATABASE` lasts as long as the session, so it counts only while
 /// a new session would get it too.
@@ -65,7 +58,6 @@ pub(crate) struct Survey {
     /// The most connections that the server, the database and the role allow.
     pub connection_limit: Option<usize>,
     pub presets: Presets,
-    pub can_spare_sequences: bool,
 }
 
 /// What a server can be used for.
@@ -112,15 +104,9 @@ impl Survey {
             idle_session_timeout: idle_millis.filter(|millis| *millis > 0).map(Duration::from_millis),
             connection_limit: limit.map(|limit| limit as usize),
             presets,
-            can_spare_sequences: can_spare_sequences(driver).await?,
             ..survey
         })
     }
-}
-
-pub(crate) async fn can_spare_sequences(driver: &mut Driver) -> Result<bool, Error> {
-    let [answer] = ask(driver, SPARE_SEQUENCES).await?;
-    Ok(answer.is_some_and(|answer| answer == "t"))
 }
 
 impl ServerMode {
@@ -148,7 +134,7 @@ impl ServerMode {
 }
 
 /// The values of a query's one row.
-async fn ask<const WIDTH: usize>(driver: &mut Driver, sql: &str) -> Result<[Option<String>; WIDTH], Error> {
+pub(super) async fn ask<const WIDTH: usize>(driver: &mut Driver, sql: &str) -> Result<[Option<String>; WIDTH], Error> {
     let row = ask_rows::<WIDTH>(driver, sql).await?.pop();
     Ok(std::array::from_fn(|index| row.as_ref()?.try_get(index).ok()))
 }

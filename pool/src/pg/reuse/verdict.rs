@@ -20,7 +20,7 @@ pub(super) enum ResetNeed {
     None,
     /// It can travel with the next borrower's first statement.
     Later,
-    /// A hook must run after it, or it frees a lock that others may be waiting for.
+    /// It frees a lock that others may be waiting for, or there is more to do than one write can carry.
     Now,
 }
 
@@ -42,9 +42,7 @@ pub(super) fn classify_release(left: Leftovers<'_>) -> Condition {
         _ if traces.write_refused => Condition::Suspect,
         (None, Parting::Unfinished) => Condition::Dirty,
         _ if traces.mode_reported || reset == ResetNeed::Now => Condition::Dirty,
-        _ if resets && (traces.may_have_prepared || traces.may_have_changed_sequence || traces.set_seed) => {
-            Condition::Dirty
-        }
+        _ if resets && (traces.may_have_prepared || traces.may_have_changed_schema) => Condition::Dirty,
         _ if resets => Condition::Untidy,
         _ => Condition::Ready,
     }
@@ -74,7 +72,7 @@ mod tests {
             (None, Cancelled, nothing, off, Unfit(RetireReason::Cancelled)),
             (None, Finished, prepared, Later, Dirty),
             (None, Finished, prepared, off, Ready),
-            (None, Finished, Traces { may_have_changed_sequence: true, ..nothing }, Later, Dirty),
+            (None, Finished, Traces { may_have_changed_schema: true, ..nothing }, Later, Dirty),
             (None, GaveUp, loaded, Later, Unfit(Tainted)),
             (None, Finished, loaded, off, Ready),
             (None, Unfinished, refused, off, Suspect),

@@ -10,6 +10,23 @@ pub(crate) fn is_query(sql: &str) -> bool {
     starts_with(sql, &["select", "with", "values", "table"])
 }
 
+/// A `;` in a string or a comment is taken for the start of another statement.
+fn is_one_statement(sql: &str) -> bool {
+    !sql.trim_end().trim_end_matches(';').contains(';')
+}
+
+/// `WITH` is left out, because it may hold a write.
+pub(crate) fn is_one_read(sql: &str) -> bool {
+    starts_with(sql, &["select", "values", "table"]) && is_one_statement(sql)
+}
+
+/// Whether it is about the session or its transaction, and evaluates no expression.
+pub(crate) fn is_control(sql: &str) -> bool {
+    const WORDS: [&str; 10] =
+        ["begin", "start", "savepoint", "release", "rollback", "commit", "set", "reset", "show", "lock"];
+    starts_with(sql, &WORDS) && is_one_statement(sql)
+}
+
 /// Whether it surely does not commit, and the server plans it. The server then refuses to run a
 /// prepared form of it whose columns have changed. It makes no such check for `FETCH` or `EXECUTE`.
 pub(crate) fn is_ordinary(sql: &str) -> bool {
