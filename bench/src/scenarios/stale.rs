@@ -6,6 +6,7 @@ use anyhow::Result;
 use pgweir_chart::{Colour, Figure, Series};
 use pgweir_rig::Proxy;
 use pgweir_server::{Limit, Route, Settings, Validate};
+use tokio::time::sleep;
 
 use super::{Findings, Scenario};
 use crate::harness::charts::{self, Place};
@@ -62,6 +63,29 @@ impl Stale {
             runs.push(lab.run(plan, &self.load()).await?);
         }
         Ok(runs)
+    }
+
+    /// The limit applies to our own sessions, so the server's other users are not affected.
+    async fn runs_under_servers_limit(&self, lab: &Lab) -> Result<Vec<Run>> {
+        let mut janitor = lab.database.pool().setting("application_name", "pgweir_lab_janitor").connect().await?;
+        if janitor.execute("select from pg_settings where name = 'idle_session_timeout'", &[]).await? == 1 {
+            drop(janitor);
+            let limit = ("idle_session_timeout".to_owned(), self.server_limit.as_millis().to_string());
+            return self.four_runs(lab, "", |plan| plan.launch.session.push(limit.clone())).await;
+        }
+        // PostgreSQL 13 has no such setting, and its administrators schedule a job like this one.
+        let end_idle_sessions = async {
+            let end = "select pg_terminate_backend(pid) from pg_stat_activity \
+                       where application_name = $1 and state = 'idle' and state_change < now() - make_interval(secs => $2)";
+            loop {
+                janitor.execute(end, &[&lab.database.schema(), &self.server_limit.as_secs_f64()]).await?;
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::select! {
+            runs = self.four_runs(lab, "", |_| {}) => runs,
+            failure = end_idle_sessions => failure,
+        }
     }
 
     fn table(&self, runs: &[Run]) -> Table {
@@ -130,9 +154,7 @@ impl Scenario for Stale {
 
     async fn run(&self, lab: &Lab) -> Result<Findings> {
         let (pool, limit) = (self.pool, time(self.server_limit));
-        // A setting of our own sessions, so the server's other users are not affected.
-        let idle_limit = ("idle_session_timeout".to_owned(), self.server_limit.as_millis().to_string());
-        let direct = self.four_runs(lab, "", |plan| plan.launch.session.push(idle_limit.clone())).await?;
+        let direct = self.runs_under_servers_limit(lab).await?;
         let mut behind_nat = Vec::new();
         if let Some(postgres) = lab.database.private() {
             let nat = Proxy::start(postgres.address()).await?;
@@ -144,8 +166,8 @@ impl Scenario for Stale {
         let figure = Self::figure("Stale connections: the server ends idle sessions", &direct);
         report.chart("stale", "Where blue falls below grey, the pool is counting dead connections.", &figure)?;
         report.heading("The runs").text(format!(
-            "A pool of {pool} serves a burst, has no request for {}, and serves two more. The server's \
-             idle_session_timeout is {limit}, counted from when the pool resets each session, a moment after the burst. \
+            "A pool of {pool} serves a burst, has no request for {}, and serves two more. The server ends a \
+             session that has been idle for {limit}, counted from when the pool resets each session, a moment after the burst. \
              Keepalive is off in every run, or it would hide the other two levers.",
             time(self.idle),
         ));

@@ -37,13 +37,13 @@ async fn target_session_attrs_picks_the_host_that_psql_picks() {
     let cases = [
         connects("{standby_first}=any", "port={standby}"),
         connects("{standby_first}=read-write", "port={port}"),
-        connects("{standby_first}=primary", "port={port}"),
-        connects("{primary_first}=read-only", "port={standby}"),
-        connects("{primary_first}=standby", "port={standby}"),
-        connects("{primary_first}=prefer-standby", "port={standby}"),
-        connects("{primary_first}=read-only&options=--default_transaction_read_only%3Don", "port={port}"),
-        connects("{tcp} target_session_attrs=prefer-standby", "port={port}"),
-        refused("{tcp} target_session_attrs=read-only", "read-only"),
+        connects("{standby_first}=primary", "port={port}").since(14),
+        connects("{primary_first}=read-only", "port={standby}").since(14),
+        connects("{primary_first}=standby", "port={standby}").since(14),
+        connects("{primary_first}=prefer-standby", "port={standby}").since(14),
+        connects("{primary_first}=read-only&options=--default_transaction_read_only%3Don", "port={port}").since(14),
+        connects("{tcp} target_session_attrs=prefer-standby", "port={port}").since(14),
+        refused("{tcp} target_session_attrs=read-only", "read-only").since(14),
         refused("{tcp} port={standby} target_session_attrs=read-write", "read-write"),
     ];
     oracle.check(cases).await;

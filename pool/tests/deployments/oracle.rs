@@ -51,7 +51,8 @@ impl Case {
         Case { psql_connects: Some(fragment), ..self }
     }
 
-    /// An older psql lacks the feature, and then only pgweir is held to the stated outcome.
+    /// An older psql lacks the feature, and then only pgweir is held to the stated outcome. For instance,
+    /// psql reads `HOME`, and matches the addresses in a certificate, only from version 15.
     pub fn since(self, major_version: u32) -> Case {
         Case { since: major_version, ..self }
     }

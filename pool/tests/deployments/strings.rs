@@ -108,8 +108,8 @@ async fn variables_and_services_fill_in_what_the_string_leaves_out() {
         connects("postgres://postgres:{password}@127.0.0.1", "port={port}").with("PGPORT", "{port}"),
         refused("{tcp}", "PGSSLMODE must be").with("PGSSLMODE", "maybe"),
         refused("{tcp}", "standby").with("PGTARGETSESSIONATTRS", "standby"),
-        connects("service=shop", "db=template1").with("PGDATABASE", "postgres"),
-        connects("dbname=postgres", "db=postgres").with("PGSERVICE", "shop"),
+        connects("service=shop", "db=template1").with("PGDATABASE", "postgres").since(15),
+        connects("dbname=postgres", "db=postgres").with("PGSERVICE", "shop").since(15),
         connects("postgres://?service=shared", "db=postgres").with("PGSYSCONFDIR", "{dir}/etc"),
         connects("service=shared", "db=postgres").with("PGSERVICEFILE", "{dir}/etc/pg_service.conf"),
         refused("service=shop", "{dir}/absent").with("PGSERVICEFILE", "{dir}/absent"),
@@ -130,9 +130,9 @@ async fn the_password_file_is_read_as_psql_reads_it() {
     oracle.file("named", "db.invalid:*:*:*:{password}\n");
     oracle.file_with_mode("exposed", "*:*:*:*:{password}\n", 0o644);
     let cases = [
-        connects("{anonymous}", "user=postgres"),
-        connects("{anonymous} password=''", "user=postgres"),
-        connects("{anonymous} host={dir},127.0.0.1", "via=tcp"),
+        connects("{anonymous}", "user=postgres").since(15),
+        connects("{anonymous} password=''", "user=postgres").since(15),
+        connects("{anonymous} host={dir},127.0.0.1", "via=tcp").since(15),
         connects("{anonymous} user=me@shop dbname='café db' passfile={dir}/escaped", "user=me@shop"),
         connects("{anonymous} host=db.invalid hostaddr=127.0.0.1", "via=tcp").with("PGPASSFILE", "{dir}/named"),
         refused("{anonymous} host=localhost", "no line of {dir}/.pgpass matches localhost:{port}:postgres:postgres"),

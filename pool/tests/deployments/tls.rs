@@ -75,14 +75,14 @@ async fn each_mode_against_a_server_with_tls() {
         refused("{tcp} sslmode=verify-ca sslrootcert={dir}/stranger.crt", "certificate"),
         refused("{tcp} sslmode=verify-ca sslrootcert={dir}/junk.crt", "junk.crt"),
         refused("{tcp} sslmode=verify-ca", "sslrootcert=system"),
-        connects("{tcp} sslmode=verify-full sslrootcert={dir}/crlf.crt", "tls=TLS"),
-        connects("{tcp} sslmode=verify-full", "tls=TLS").with("HOME", "{dir}/home"),
-        connects("{tcp}", "tls=TLS").with("PGSSLMODE", "verify-full").with("PGSSLROOTCERT", "{dir}/root.crt"),
+        connects("{tcp} sslmode=verify-full sslrootcert={dir}/crlf.crt", "tls=TLS").since(15),
+        connects("{tcp} sslmode=verify-full", "tls=TLS").with("HOME", "{dir}/home").since(15),
+        connects("{tcp}", "tls=TLS").with("PGSSLMODE", "verify-full").with("PGSSLROOTCERT", "{dir}/root.crt").since(15),
         refused("{tcp} sslmode=verify-full sslrootcert={dir}/root.crt host=localhost", "localhost"),
         refused("{tcp} sslrootcert=system", "certificate").since(16),
         refused("{tcp} sslrootcert=system sslmode=require", "verify-full").since(16),
         connects("{tcp} ssl_max_protocol_version=TLSv1.2 channel_binding=require", "tls=TLSv1.2"),
-        connects("{tcp} ssl_min_protocol_version=TLSv1.3 sslsni=0", "tls=TLSv1.3"),
+        connects("{tcp} ssl_min_protocol_version=TLSv1.3 sslsni=0", "tls=TLSv1.3").since(14),
         connects(
             "postgresql://postgres:{password}@127.0.0.1:{port}?sslmode=require&channel_binding=require",
             "tls=TLS",
@@ -100,7 +100,7 @@ async fn the_host_name_is_checked_by_libpqs_rules() {
         connects("{at}=db.test", "tls=TLS"),
         connects("{at}=DB.Test", "tls=TLS"),
         connects("{at}=a.pool.test", "tls=TLS"),
-        connects("{at}=127.0.0.1", "tls=TLS"),
+        connects("{at}=127.0.0.1", "tls=TLS").since(15),
         refused("{at}=pool.test", "not valid for name"),
         refused("{at}=a.b.pool.test", "not valid for name"),
         refused("{at}=db.test.other.test", "not valid for name"),
@@ -134,7 +134,7 @@ async fn a_client_certificate_logs_in() {
     let cases = [
         connects("{secure} sslcert={dir}/own.crt sslkey={dir}/own.key", "client=/CN=postgres"),
         connects("{secure} sslcert={dir}/both.pem sslkey={dir}/both.pem", "client=/CN=postgres"),
-        connects("{secure}", "client=/CN=postgres").with("HOME", "{dir}/home"),
+        connects("{secure}", "client=/CN=postgres").with("HOME", "{dir}/home").since(15),
         connects("{secure}", "client=/CN=postgres")
             .with("PGSSLCERT", "{dir}/own.crt")
             .with("PGSSLKEY", "{dir}/own.key"),
