@@ -59,6 +59,7 @@ impl Pool {
     ///
     /// # Errors
     /// If a name is empty or longer than 63 bytes, the pool is closed, or the first connect or `LISTEN` fails.
+    /// A limit from [`within`](Self::within) applies to those, and not to the listening that follows.
     ///
     /// # Cancel safety
     /// Dropping this closes the new connection.
@@ -68,7 +69,9 @@ impl Pool {
         let sql = channels.into_iter().map(|channel| listen_sql(channel.as_ref())).collect::<Result<_, _>>()?;
         let relay = Relay { dialer: engine.connector().dialer.clone(), sql, sender };
         let closing = engine.closing().clone();
-        let connected = closing.run_until_cancelled(relay.connect()).await;
+        let limit = self.limit.unwrap_or(Duration::MAX);
+        let late = |_| Error::new(Problem::Unanswered { limit, shortage: engine.examine_now() });
+        let connected = timeout(limit, closing.run_until_cancelled(relay.connect())).await.map_err(late)?;
         let mut connection = connected.ok_or_else(|| Error::new(Problem::Closed))??;
         engine.spawn(async move {
             tokio::select! {

@@ -110,7 +110,7 @@ impl Pool {
             let sessions: Vec<Session> = connection.query_as(SESSIONS, &[&pids, &is_pooled]).await?;
             Ok(join(self, holders, sessions, is_pooled))
         };
-        let late = |_| Error::new(Problem::Uninvestigated { limit, shortage: engine.examine_now() });
+        let late = |_| Error::new(Problem::Unanswered { limit, shortage: engine.examine_now() });
         timeout(limit, asking).await.map_err(late)?
     }
 }

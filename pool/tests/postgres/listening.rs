@@ -122,6 +122,19 @@ async fn a_listeners_connection_ends_with_it_and_with_its_pool() {
 }
 
 #[tokio::test]
+async fn a_deadline_limits_the_start_of_listening_and_not_the_listener() {
+    let mut database = Database::new().await;
+    let (proxy, builder) = database.proxied().await;
+    let pool = builder.build().unwrap();
+    let mut listener = pool.within(millis(3_000)).listen(["a"]).await.unwrap();
+
+    proxy.delay_connects(PATIENCE);
+    assert_eq!(pool.within(millis(3_000)).listen(["a"]).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    notify(&mut database, "a", "later").await;
+    assert_eq!(hear(&mut listener).await, "a: later");
+}
+
+#[tokio::test]
 async fn a_plain_connection_keeps_the_newest_unread_and_says_how_many_it_dropped() {
     let mut connection = Database::new().await.observer;
     connection.batch_execute("listen a").await.unwrap();

@@ -95,11 +95,11 @@ pub(crate) enum Problem {
     #[error("the statement did not finish within {} of the call, counting the wait: {shortage}", Rounded(*.limit))]
     Deadline { limit: Duration, error: Option<DbError>, shortage: Arc<Shortage<Error>> },
     #[error(
-        "no answer to an investigation within {}, so the server or the network is down, or a pooler has no backend \
+        "no answer on a new connection within {}, so the server or the network is down, or a pooler has no backend \
          free: {shortage}",
         Rounded(*.limit)
     )]
-    Uninvestigated { limit: Duration, shortage: Arc<Shortage<Error>> },
+    Unanswered { limit: Duration, shortage: Arc<Shortage<Error>> },
     #[error("the commit was cancelled while it waited for a synchronous standby, so a failover could lose it")]
     Unreplicated(Option<DbError>),
     #[error(transparent)]
@@ -135,7 +135,7 @@ impl Error {
     /// What sort of error this is.
     pub fn kind(&self) -> ErrorKind {
         match self.problem() {
-            Problem::TimedOut { .. } | Problem::Uninvestigated { .. } => ErrorKind::TimedOut,
+            Problem::TimedOut { .. } | Problem::Unanswered { .. } => ErrorKind::TimedOut,
             Problem::QueueFull(_) => ErrorKind::QueueFull,
             Problem::Closed => ErrorKind::Closed,
             Problem::Config(_) | Problem::Setting(_) => ErrorKind::Config,
@@ -196,7 +196,7 @@ impl Error {
         match self.problem() {
             Problem::TimedOut { shortage, .. }
             | Problem::Deadline { shortage, .. }
-            | Problem::Uninvestigated { shortage, .. }
+            | Problem::Unanswered { shortage, .. }
             | Problem::QueueFull(shortage) => Some(shortage),
             Problem::InPipeline { error, .. } => error.shortage(),
             _ => None,
