@@ -54,7 +54,7 @@ async fn a_read_only_default_that_pgbouncer_tracks_protects_every_borrower() {
     let postgres = Postgres::start().unwrap();
     postgres.psql("create table written (n int4)").unwrap();
     // An older PgBouncer cannot track it, nor can any before PostgreSQL 14 reports it. Then the login is refused.
-    let tracks = PgBouncer::version().unwrap() >= (1, 20) && !postgres.version().starts_with("13.");
+    let tracks = PgBouncer::version().unwrap() >= (1, 20) && postgres.major_version() >= 14;
     for mode in ["transaction", "session"] {
         let mut settings = vec![("pool_mode", mode)];
         settings.extend(tracks.then_some(("track_extra_parameters", "default_transaction_read_only")));
