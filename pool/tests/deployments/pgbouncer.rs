@@ -157,7 +157,9 @@ async fn what_another_client_left_on_one_backend_is_not_spread_to_the_rest() {
     other.batch_execute("set search_path = ''; set work_mem = '7MB'; set role pg_monitor").await.unwrap();
     let pool = builder(&url).max_size(1).build().unwrap();
     let look = "select concat_ws(' ', current_user, current_schema, current_setting('work_mem'))";
-    assert_eq!(text_of(&pool, look).await, "pg_monitor 7MB");
+    // PgBouncer 1.26 keeps a `search_path` for each client, if the server reports it.
+    let tracks_path = PgBouncer::version().unwrap() >= (1, 26) && postgres.major_version() >= 18;
+    assert_eq!(text_of(&pool, look).await, if tracks_path { "pg_monitor public 7MB" } else { "pg_monitor 7MB" });
 
     // While that backend is taken, PgBouncer opens another.
     other.batch_execute("begin").await.unwrap();
