@@ -2,7 +2,7 @@
 
 use pgweir::{Error, IsolationLevel, Pool};
 
-use crate::support::{Database, eventually, server, value};
+use crate::support::{Database, Log, eventually, millis, server, value};
 
 const CACHED: &str = "create sequence tickets cache 1000; create table orders (id bigserial)";
 const DRAW: &str = "select nextval('tickets')";
@@ -30,6 +30,14 @@ async fn the_values_that_a_sequence_has_cached_are_not_thrown_away() {
         let values: [i64; 3] = [value(&pool, sql).await, value(&pool, sql).await, value(&pool, sql).await];
         assert_eq!(values, [1, 2, 3], "{sql}");
     }
+}
+
+#[tokio::test]
+async fn a_cache_that_a_borrower_adds_is_noticed_at_once_whatever_it_left_in_the_session() {
+    let pool = Database::new().await.pool(1);
+    let left = "create temp table pg_sequence (seqcache int8); set search_path = ''; set role pg_monitor";
+    pool.batch_execute(&format!("{CACHED}; {left}")).await.unwrap();
+    assert_eq!([value::<i64>(&pool, DRAW).await, value::<i64>(&pool, DRAW).await], [1, 2]);
 }
 
 #[tokio::test]
@@ -180,6 +188,18 @@ async fn stored_code_never_reads_an_earlier_borrowers_number() {
             assert_no_last_value(pool.batch_execute(sql).await, &code);
         }
     }
+}
+
+#[tokio::test]
+async fn a_catalog_that_takes_too_long_to_search_costs_the_cache_and_neither_service_nor_isolation() {
+    let (mut database, log) =
+        (Database::with(&format!("{CACHED}; create view v as select lastval()")).await, Log::capture());
+    database.run("begin; lock pg_policy").await;
+    let pool = database.builder().max_size(1).connect_timeout(millis(6_000)).build().unwrap();
+    pool.execute(DRAW, &[]).await.unwrap();
+    assert_no_last_value(pool.execute("table v", &[]).await, "no search");
+    assert!(log.text().contains("the catalog could not be searched"), "{}", log.text());
+    assert_eq!((pool.metrics().opened, pool.metrics().connect_failures), (1, 0));
 }
 
 #[tokio::test]

@@ -66,10 +66,11 @@ enum Encryption {
 
 impl Dialer {
     pub fn new(config: Config, options: Options, pool_name: Arc<str>) -> Arc<Self> {
+        let connect_timeout = options.connect_timeout.or(config.connect_timeout).unwrap_or(DEFAULT_CONNECT_TIMEOUT);
         let context = Arc::new(Context {
-            connect_timeout: options.connect_timeout.or(config.connect_timeout).unwrap_or(DEFAULT_CONNECT_TIMEOUT),
+            connect_timeout,
             hints: Arc::new(Hints::new(options.prepared_statements)),
-            schema: Arc::new(Schema::new()),
+            schema: Arc::new(Schema::new(connect_timeout)),
             log: Arc::new(StatementLog::new(pool_name, config.database.clone(), options.slow_statement)),
             options,
         });
@@ -193,6 +194,9 @@ impl Attempt<'_> {
         }
         let statements = Statements::new(context.hints.clone(), context.options.statement_cache);
         let (policy, can_name) = (self.policy(&driver), statements.can_name(&driver));
+        if policy != Policy::Keep {
+            context.schema.search_once(&mut driver).await.map_err(Failure::FirstQuery)?;
+        }
         let reuse = Reuse::new(policy, survey.presets.clone(), can_name, context.schema.clone(), mode);
         let mut connection = Connection::new(driver, statements, reuse, context.clone());
         connection.set_up(self.purpose != Purpose::Investigation).await?;
@@ -239,9 +243,6 @@ impl Attempt<'_> {
             return Ok(Arc::new(Survey::of_peer(driver).await?));
         }
         let mut survey = Survey::for_pool(driver, config.options.as_deref().unwrap_or_default()).await?;
-        if context.options.reset_session {
-            context.schema.search(driver).await?;
-        }
         if survey.peer == driver::Peer::Pooler {
             // A pooler can be told to ignore start-up settings that it does not know.
             for (name, value) in &context.options.settings {

@@ -45,8 +45,8 @@ impl Connection {
         self.own_work(async |connection| {
             // While the pool was idle, a migration may have added a reader of the sequences' last values.
             let schema = &connection.context.schema;
-            if schema.spares_sequences() && schema.is_stale() {
-                schema.search(&mut connection.driver).await.map_err(unfit)?;
+            if schema.spares_sequences() {
+                schema.refresh(&mut connection.driver, false).await.map_err(unfit)?;
             }
             if connection.reuse.is_reset_owed() {
                 connection.send_preamble().await.map_err(unfit)?;
@@ -101,9 +101,7 @@ impl Connection {
             if traces.loaded_library {
                 return Err(Unfit::Retire(RetireReason::Tainted));
             }
-            if traces.may_have_changed_schema || self.context.schema.is_stale() {
-                self.context.schema.search(&mut self.driver).await.map_err(unfit)?;
-            }
+            self.context.schema.refresh(&mut self.driver, traces.may_have_changed_schema).await.map_err(unfit)?;
             if self.reuse.must_deallocate(traces) {
                 self.driver.run_script("DEALLOCATE ALL").await.map_err(unfit)?;
             }
