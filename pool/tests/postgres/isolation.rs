@@ -185,6 +185,40 @@ async fn one_borrowers_seed_does_not_decide_the_next_ones_random_numbers() {
     }
 }
 
+const PREPARES_AND_SEEDS: &str = "create function set_up() returns void language plpgsql as
+    $$ begin prepare mine as select 1; perform setseed(0.5); end $$";
+
+#[tokio::test]
+async fn a_pool_that_only_batches_notices_a_function_that_another_program_adds() {
+    let mut database = Database::new().await;
+    let pool = database.pool(1);
+    pool.ready().await.unwrap();
+    database.run(PREPARES_AND_SEEDS).await;
+    let call = async || pool.batched().query("select set_up()", &[]).await.is_ok();
+    assert!(call().await);
+    // Reads that succeed are followed by no reset, and no other statement is run.
+    let is_left = "select exists (select from pg_prepared_statements where from_sql)";
+    eventually("the statement to be dropped", async || {
+        !pool.batched().query_one(is_left, &[]).await.unwrap().get::<_, bool>(0)
+    })
+    .await;
+    assert!(call().await && call().await);
+    assert_eq!(pool.metrics().opened, 1);
+}
+
+#[tokio::test]
+async fn what_a_function_leaves_is_undone_for_a_role_that_may_not_read_the_catalog() {
+    let mut database = Database::with(&format!("{PREPARES_AND_SEEDS}; revoke select on pg_proc from public")).await;
+    let (_proxy, builder) = database.proxied_as_user().await;
+    let (pool, mut numbers) = (builder.max_size(1).build().unwrap(), Vec::new());
+    for _ in 0..2 {
+        pool.execute("select set_up()", &[]).await.unwrap();
+        numbers.push(value::<f64>(&pool, "select random()").await);
+    }
+    assert_ne!(numbers[0], numbers[1]);
+    assert_eq!(pool.metrics().opened, 1);
+}
+
 #[tokio::test]
 async fn a_statement_that_a_function_prepared_is_gone_for_the_next_borrower() {
     for body in [

@@ -116,8 +116,9 @@ impl Reuse {
     /// Spares the next borrower a reset, after work that was all rolled back and holds no lock.
     pub fn vouch_for_session(&mut self, driver: &Driver) {
         let traces = driver.session().traces;
+        let is_stored_code_in_doubt = self.schema.sets_seed() || self.schema.is_stale();
         let outlasts_rollback =
-            self.must_deallocate(traces) || traces.loaded_library || traces.set_seed || self.schema.sets_seed();
+            self.must_deallocate(traces) || traces.loaded_library || traces.set_seed || is_stored_code_in_doubt;
         // With a hook, that work has also freed any lock that the hook took. And a pooler has other backends.
         if self.policy == Policy::Reset && driver.peer() == Peer::Backend && !outlasts_rollback {
             self.used = Use::LeftNoTrace;

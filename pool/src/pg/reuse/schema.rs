@@ -53,6 +53,8 @@ pub(crate) struct Schema {
     reads_may_draw: AtomicBool,
     sets_seed: AtomicBool,
     prepares: AtomicBool,
+    /// The last search failed, so stored code may do anything.
+    is_unknown: AtomicBool,
     /// The oldest transaction whose changes the last search may not have seen.
     searched_up_to: Mutex<Option<u32>>,
     first_search: OnceCell<()>,
@@ -71,6 +73,7 @@ impl Schema {
             reads_may_draw: AtomicBool::new(false),
             sets_seed: AtomicBool::new(false),
             prepares: AtomicBool::new(false),
+            is_unknown: AtomicBool::new(false),
             searched_up_to: Mutex::new(None),
             first_search: OnceCell::new(),
             time_limit: (connect_timeout / 4).clamp(Duration::from_millis(1), TRUSTED_FOR),
@@ -86,7 +89,7 @@ impl Schema {
 
     /// `may_have_changed` says that a borrower has run a command that could store code.
     pub async fn refresh(&self, driver: &mut Driver, may_have_changed: bool) -> Result<(), Error> {
-        let is_due = self.is_stale() || (may_have_changed && self.searched_up_to.lock().is_some());
+        let is_due = self.is_stale() || (may_have_changed && !self.is_unknown.load(Relaxed));
         if is_due { self.search(driver).await } else { Ok(()) }
     }
 
@@ -108,13 +111,14 @@ impl Schema {
             flag.fetch_or(is_found, Relaxed);
         }
         self.has_cached_sequence.store(has_cached_sequence, Release);
+        self.is_unknown.store(oldest_running.is_none(), Relaxed);
         match oldest_running.and_then(|id| id.parse().ok()) {
             Some(id) => *self.searched_up_to.lock() = Some(id),
             None => {
                 tracing::warn!(
                     target: "pgweir",
                     limit = ?self.time_limit,
-                    "the catalog could not be searched in time, or at all, so each reset discards cached sequence values"
+                    "the catalog could not be searched in time, or at all, so each release undoes all that stored code could do"
                 );
                 self.search_again_in(since.map_or(RETRY_AFTER, |_| TRUSTED_FOR));
             }
@@ -143,14 +147,14 @@ impl Schema {
 
     /// Whether even a `SELECT` could draw a number from a sequence, through a function or a view.
     pub(super) fn reads_may_draw(&self) -> bool {
-        self.reads_may_draw.load(Relaxed)
+        self.reads_may_draw.load(Relaxed) || self.is_unknown.load(Relaxed)
     }
 
     pub(super) fn sets_seed(&self) -> bool {
-        self.sets_seed.load(Relaxed)
+        self.sets_seed.load(Relaxed) || self.is_unknown.load(Relaxed)
     }
 
     pub(super) fn prepares(&self) -> bool {
-        self.prepares.load(Relaxed)
+        self.prepares.load(Relaxed) || self.is_unknown.load(Relaxed)
     }
 }
