@@ -206,7 +206,8 @@ impl Builder {
     }
 
     /// A session setting, such as `search_path`, that every borrower starts with. It costs nothing,
-    /// because a reset returns to it.
+    /// because a reset returns to it. The value is read as in `postgresql.conf`, so the name of a schema
+    /// with capitals needs double quotes.
     pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.settings.push((name.into(), value.into()));
         self

@@ -6,7 +6,6 @@
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-use crate::pg::error::Misuse;
 use crate::{Connection, Error, FromRow, Lease, Params, Pool, Row, ToStatement, Transaction};
 
 /// Writes each method once, for the trait and for the pool. `$get` gives a connection, and `$pooled`
@@ -30,15 +29,15 @@ macro_rules! query_methods {
         ///
         /// # Errors
         /// As there. A pool can also fail to [acquire](Pool::acquire) a connection, and refuses a
-        /// call that leaves a transaction open.
+        /// call that leaves a transaction open, or only sets up the session, as `SET` does.
         #[track_caller]
         $vis fn $name<$($generics)*>($($receiver)*, $($argument: $type),*) -> impl Future<Output = Result<$output, Error>> + Send {
             let connection = $get;
             async move {
                 let mut connection = connection.await?;
                 let output = Connection::$name(&mut connection, $($argument),*).await?;
-                if $pooled && connection.in_transaction() {
-                    return Err(Error::new(Misuse::PoolCallLeftTransaction));
+                if $pooled {
+                    connection.check_lasting_effect()?;
                 }
                 Ok(output)
             }

@@ -33,8 +33,8 @@ pub(crate) fn start_engine(dialer: Arc<Dialer>, settings: Settings) -> Result<Ar
     let way_home = Arc::new(WayHome::default());
     // Replacing a connection that is found dead on first use is the last step of validation.
     let supplier = (settings.validation != Validation::Off).then(|| way_home.clone() as _);
-    let engine =
-        Shared::new(PgConnector { dialer, adviser: Adviser::new(settings.clone()), supplier }, settings, runtime);
+    let adviser = Adviser::new(settings.clone(), dialer.context.options.reset_session);
+    let engine = Shared::new(PgConnector { dialer, adviser, supplier }, settings, runtime);
     way_home.0.get_or_init(|| Arc::downgrade(&engine));
     Ok(engine)
 }
@@ -95,7 +95,7 @@ impl Poolable for Box<Connection> {
     }
 
     fn watch(&self) -> Watcher {
-        Watcher(self.driver.monitor().clone())
+        Watcher(self.driver.monitor.clone())
     }
 
     #[inline]

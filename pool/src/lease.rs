@@ -30,7 +30,7 @@ impl Lease {
     pub fn detach(self) -> Connection {
         let mut connection = *self.0.detach();
         connection.home = None;
-        connection.driver.set_deadline(None);
+        connection.driver.timer.set_deadline(None);
         connection
     }
 }

@@ -103,7 +103,7 @@ impl Relay {
     async fn connect(&self) -> Result<Connection, Error> {
         let (mut connection, _) = self.dialer.connect(Purpose::Alone).await?;
         // Without a limit, a link that died just now would hold this up for good.
-        connection.driver.set_query_timeout(Some(self.dialer.context.connect_timeout));
+        connection.driver.timer.set_query_timeout(Some(self.dialer.context.connect_timeout));
         connection.batch_execute(&self.sql).await?;
         Ok(connection)
     }

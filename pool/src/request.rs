@@ -81,7 +81,11 @@ impl Request<'_> {
     #[inline(never)]
     fn impose(&self, at: Instant, limit: Duration, connection: &mut Connection) {
         let engine = self.pool.handle.engine.clone();
-        connection.driver.set_deadline(Some(Deadline { at, limit, diagnose: Arc::new(move || engine.examine_now()) }));
+        connection.driver.timer.set_deadline(Some(Deadline {
+            at,
+            limit,
+            diagnose: Arc::new(move || engine.examine_now()),
+        }));
     }
 
     pub fn explain(&self, refusal: Refusal<Error>) -> Error {

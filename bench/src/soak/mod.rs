@@ -56,7 +56,9 @@ pub struct Options {
 pub async fn run(Options { duration, seed, pgbouncer: is_pooled }: Options) -> Result<Report> {
     ensure!((10..=6 * 3600).contains(&duration.as_secs()), "--duration must be between 10s and 6h");
     // A small WAL keeps each recovery from a crash short.
-    let postgres = Arc::new(spawn_blocking(|| Postgres::builder().setting("max_wal_size", "64MB").start()).await??);
+    // A server that logs durations can meet a cancel after it has committed.
+    let server = Postgres::builder().setting("max_wal_size", "64MB").setting("log_min_duration_statement", "1ms");
+    let postgres = Arc::new(spawn_blocking(|| server.start()).await??);
     postgres.psql(work::SCHEMA)?;
     let server = postgres.clone();
     let pgbouncer = spawn_blocking(move || is_pooled.then(|| PgBouncer::start(&server, &[]))).await?.transpose()?;

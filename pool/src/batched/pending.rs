@@ -10,7 +10,8 @@ use hashlink::LruCache;
 use pgweir_engine::{Mutex, Nanos};
 use tokio::sync::oneshot;
 
-use crate::pg::statements::{Call, Hints, Sql, text};
+use crate::pg::statements::{Call, Hints, Risk, Sql};
+use crate::pg::text;
 use crate::{Error, Params, Row};
 
 /// More would save little, and would leave one connection with the work of several.
@@ -91,7 +92,7 @@ impl Batcher {
     /// Leaves a read for whoever next gets a connection. `None` if it is not fit to share one.
     pub(super) fn leave(&self, hints: &Hints, sql: Sql<'_>, params: Params<'_>) -> Option<Claim<'_>> {
         let known = self.known.lock().get(sql.text()).filter(|known| known.cost().times(2) <= MOST_COST)?.clone();
-        let call = hints.call(sql, params).filter(|call| call.size() <= MOST_BYTES / 2)?;
+        let call = hints.call(sql, params, Risk::RollsBack).filter(|call| call.arguments().len() <= MOST_BYTES / 2)?;
         let ((answer_sender, answer), (taken_sender, taken)) = (oneshot::channel(), oneshot::channel());
         let mut pending = self.pending.lock();
         pending.last_number += 1;
@@ -132,7 +133,7 @@ impl Claim<'_> {
         let mut batch = Vec::with_capacity(MOST_READS.min(pending.reads.len() + 1));
         let (mut bytes, mut cost) = (0, Nanos::ZERO);
         for entry in own.into_iter().chain(std::iter::from_fn(|| Some(pending.reads.pop_first()?.1))) {
-            bytes += entry.0.call.size();
+            bytes += entry.0.call.arguments().len();
             cost += entry.0.known.cost();
             batch.push(entry);
             if batch.len() == MOST_READS || bytes >= MOST_BYTES || cost >= MOST_COST {

@@ -15,8 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::pending::{Batcher, Read, ReadResult};
 use crate::pg::error::{Fate, Problem};
-use crate::pg::query::may_be_stale;
-use crate::pg::statements::{Call, Sql, has_unknown_types};
+use crate::pg::statements::{Call, Risk, Sql, has_unknown_types};
 use crate::{Connection, Error, Lease, Params, Pipeline, Statement};
 
 /// A batch that takes longer than this, and a few round trips, has met a slow read.
@@ -55,16 +54,15 @@ pub(super) async fn alone(
 ) -> ReadResult {
     let started = Instant::now();
     let read = async {
-        let mut pipeline = connection.pipeline().await?;
+        let mut pipeline = connection.pipeline().await?.never_commits();
         pipeline.note_statement(sql.text());
         BEGIN.queue(&mut pipeline)?;
-        pipeline.push_quietly(sql, params).await?;
+        pipeline.add(sql, params, Risk::RollsBack).await?;
         UNLOCK.queue(&mut pipeline)?;
         ROLLBACK.queue(&mut pipeline)?;
         Ok(pipeline.finish().await?.swap_remove(1).rows)
     };
     let rows = read.await.map_err(as_error_of_read)?;
-    connection.vouch_for_session();
     batcher.learn(sql.text(), time_in_server(connection, started));
     Ok(rows)
 }
@@ -74,7 +72,7 @@ pub(super) async fn together(mut lease: Lease, mut reads: Vec<Read>) {
     // Side by side, reads with the same text can share a parse.
     reads.sort_by_key(|read| Arc::as_ptr(&read.known));
     let mut reads = VecDeque::from(reads);
-    let limit = STALL + 4 * lease.driver.monitor().round_trip();
+    let limit = STALL + 4 * lease.driver.monitor.round_trip();
     let rounds = async {
         while !reads.is_empty() {
             if round(&mut lease, &mut reads).await == Round::CannotGoOn {
@@ -120,17 +118,14 @@ async fn round(lease: &mut Lease, reads: &mut VecDeque<Read>) -> Round {
             read.send(Ok(result.rows));
         }
     }
-    let Err(error) = outcome else {
-        lease.vouch_for_session();
-        return Round::Ended;
-    };
+    let Err(error) = outcome else { return Round::Ended };
     let is_a_reads_fault = error.is_from_server() && failed_at == Some(2 * (sent - reads.len()));
     let Some(read) = reads.pop_front().filter(|_| is_a_reads_fault) else {
         tracing::debug!(target: "pgweir", %error, "a batch failed, so its reads will be sent alone");
         return Round::CannotGoOn;
     };
     // If what we remembered of its types may be to blame, it is described afresh when it goes alone.
-    if !may_be_stale(&error) {
+    if !error.may_be_stale() {
         read.send(Err(as_error_of_read(error)));
     }
     Round::Ended
@@ -141,7 +136,7 @@ async fn queue_all<'lease>(
     opening: &[&Fence],
     reads: &VecDeque<Read>,
 ) -> Result<Pipeline<'lease>, Error> {
-    let mut pipeline = lease.pipeline().await?;
+    let mut pipeline = lease.pipeline().await?.never_commits();
     for fence in opening {
         fence.queue(&mut pipeline)?;
     }
@@ -162,13 +157,13 @@ async fn queue_all<'lease>(
 }
 
 fn time_in_server(connection: &Connection, started: Instant) -> Duration {
-    started.elapsed().saturating_sub(2 * connection.driver.monitor().round_trip())
+    started.elapsed().saturating_sub(2 * connection.driver.monitor.round_trip())
 }
 
 /// A read is always safe to send again. It is worth it if the fault may lie with the connection, or
 /// with what we remembered of the statement.
 pub(super) fn is_worth_retrying(error: &Error) -> bool {
-    may_be_stale(error) || matches!(error.problem(), Problem::Lost { loss, .. } if loss.is_accident())
+    error.may_be_stale() || matches!(error.problem(), Problem::Lost { loss, .. } if loss.is_accident())
 }
 
 /// Drops the pipeline's index, which would mean nothing to the caller. A read commits nothing, so a lost

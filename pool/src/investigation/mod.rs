@@ -10,7 +10,8 @@ use tokio::time::timeout;
 
 use crate::pg::connect::Purpose;
 use crate::pg::driver::Peer;
-use crate::pg::error::{Problem, redact};
+use crate::pg::error::Problem;
+use crate::pg::redact;
 use crate::{Activity, Error, FromRow, Holder, Pool, Row};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(3);

@@ -8,6 +8,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | [`config`], `tls` | reading the connection string and the certificates |
+//! | [`redact`], [`text`] | taking values out of text, and the little that is read from SQL |
 //! | [`error`] | all that can go wrong, and keeping secrets out of it |
 //! | [`wire`] | bytes, frames, and the list of replies that are owed |
 //! | [`driver`] | one request at a time: what is open, waiting, cancelling, losing the connection |
@@ -23,8 +24,10 @@ pub(crate) mod connect;
 pub(crate) mod driver;
 pub(crate) mod error;
 pub(crate) mod query;
+pub(crate) mod redact;
 pub(crate) mod reuse;
 pub(crate) mod statements;
+pub(crate) mod text;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 pub(crate) mod wire;

@@ -53,7 +53,7 @@ async fn no_query_is_sent_behind_messages_that_a_pooler_may_be_holding() {
     let pool = builder(&url).max_size(1).build().unwrap();
     let calls = async {
         for _ in 0..3 {
-            pool.batch_execute("set work_mem = '7MB'").await.unwrap();
+            pool.acquire().await.unwrap().batch_execute("set work_mem = '7MB'").await.unwrap();
             let mut lease = pool.acquire().await.unwrap();
             assert_eq!(lease.simple_query("show work_mem").await.unwrap()[0].get::<_, &str>(0), "4MB");
             let mut transaction = lease.transaction().await.unwrap();

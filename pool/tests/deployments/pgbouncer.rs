@@ -45,7 +45,12 @@ async fn in_session_mode_the_reset_returns_to_what_connect_query_set() {
     let look = "select concat_ws(' ', current_setting('statement_timeout'), current_user, current_setting('work_mem'))";
     for _ in 0..3 {
         assert_eq!(text_of(&pool, look).await, "5s pg_monitor 4MB");
-        pool.batch_execute("set statement_timeout = 0; set role none; set work_mem = '7MB'").await.unwrap();
+        pool.acquire()
+            .await
+            .unwrap()
+            .batch_execute("set statement_timeout = 0; set role none; set work_mem = '7MB'")
+            .await
+            .unwrap();
     }
 }
 
@@ -159,11 +164,26 @@ async fn what_another_client_left_on_one_backend_is_not_spread_to_the_rest() {
     let look = "select concat_ws(' ', current_user, current_schema, current_setting('work_mem'))";
     // PgBouncer 1.26 keeps a `search_path` for each client, if the server reports it.
     let tracks_path = PgBouncer::version().unwrap() >= (1, 26) && postgres.major_version() >= 18;
-    assert_eq!(text_of(&pool, look).await, if tracks_path { "pg_monitor public 7MB" } else { "pg_monitor 7MB" });
+    assert_eq!(text_of(&pool, look).await, if tracks_path { "postgres public 7MB" } else { "postgres 7MB" });
 
     // While that backend is taken, PgBouncer opens another.
     other.batch_execute("begin").await.unwrap();
     for _ in 0..2 {
         assert_eq!(text_of(&pool, look).await, "postgres public 4MB");
+    }
+}
+
+#[tokio::test]
+async fn a_role_that_another_client_left_is_never_a_borrowers() {
+    let postgres = Postgres::start().unwrap();
+    for left in ["set role pg_monitor", "set session authorization pg_monitor"] {
+        let pgbouncer = PgBouncer::start(&postgres, &[ONE_BACKEND]).unwrap();
+        let url = postgres.url_via(pgbouncer.address());
+        let (pool, mut other) = (builder(&url).max_size(1).build().unwrap(), builder(&url).connect().await.unwrap());
+        for between in [left, "discard all", left] {
+            other.batch_execute(between).await.unwrap();
+            let ours = text_of(&pool, "select session_user || ' ' || current_user").await;
+            assert_eq!(ours, "postgres postgres", "after {left}, and then {between}");
+        }
     }
 }

@@ -17,9 +17,9 @@ async fn assert_every_borrower_is_the_reader(server: PostgresBuilder) -> Postgre
     for (way, builder) in ways {
         let pool = builder.max_size(1).build().unwrap();
         for left_behind in ["select", "set role none", "set session authorization default"] {
-            pool.batch_execute(left_behind).await.unwrap();
+            pool.acquire().await.unwrap().batch_execute(left_behind).await.unwrap();
             assert_eq!(text_of(&pool, "select current_user").await, "reader", "by {way}, after {left_behind}");
-            pool.batch_execute(left_behind).await.unwrap();
+            pool.acquire().await.unwrap().batch_execute(left_behind).await.unwrap();
             let batched = pool.batched().query_one("select current_user", &[]).await.unwrap();
             assert_eq!(batched.get::<_, &str>(0), "reader", "by {way}, in a batch after {left_behind}");
         }

@@ -121,7 +121,7 @@ async fn a_write_is_neither_sent_again_nor_called_failed_after_a_poolers_own_err
     let inserted = [&parsed[..], &bound, &no_rows, &message(b'C', b"INSERT 0 1\0"), &ready].concat();
     for code in ["XX000", "08P01", "08006", "57P01", "58000"] {
         let lost = [&message(b'E', format!("VERROR\0C{code}\0Mbackend lost\0\0").as_bytes())[..], &ready].concat();
-        let answers = [&described, &inserted, &lost, &described, &inserted].map(Vec::clone);
+        let answers = [&described, &inserted, &described, &lost, &described, &inserted].map(Vec::clone);
         let mut connection = connect(&answers).await;
         assert_eq!(connection.execute("insert", &[&1]).await.unwrap(), 1);
         let error = connection.execute("insert", &[&1]).await.expect_err("it was sent again");

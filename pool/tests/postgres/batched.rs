@@ -92,7 +92,7 @@ async fn a_lone_read_is_read_only_too_and_neither_finds_nor_leaves_state() {
     let pool = database.pool(1);
     assert_eq!(pool.batched().query("insert into t values (1)", &[]).await.unwrap_err().code(), Some("25006"));
     assert_eq!(pool.batched().query("select $1::int4", &[]).await.unwrap_err().kind(), ErrorKind::Usage);
-    pool.batch_execute("set role pg_monitor").await.unwrap();
+    pool.acquire().await.unwrap().batch_execute("set role pg_monitor").await.unwrap();
     for sql in ["select current_user", "select set_config('role', 'pg_monitor', false), pg_advisory_lock(1)", "commit"]
     {
         pool.batched().query(sql, &[]).await.unwrap();

@@ -66,7 +66,7 @@ async fn the_probe_finds_a_closed_socket_without_a_round_trip() {
 async fn harmless_bytes_on_an_idle_socket_do_not_cost_the_connection() {
     let mut database = Database::new().await;
     let pool = database.builder().max_size(1).reset_session(false).build().unwrap();
-    pool.batch_execute("listen news").await.unwrap();
+    pool.acquire().await.unwrap().batch_execute("listen news").await.unwrap();
     database.run("notify news").await;
     sleep(millis(50)).await;
     assert_eq!(value::<i32>(&pool, "select 1").await, 1);

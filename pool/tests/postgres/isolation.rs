@@ -39,11 +39,13 @@ async fn the_next_borrower_finds_a_clean_session_on_the_same_backend() {
 #[tokio::test]
 async fn a_failure_of_the_first_statement_does_not_undo_the_reset() {
     let database = Database::new().await;
-    let pool = database.pool(1);
-    pool.batch_execute("set role pg_monitor").await.unwrap();
-    let mut lease = pool.acquire().await.unwrap();
-    lease.query("select 1 / 0", &[]).await.unwrap_err();
-    assert_eq!(value::<String>(lease, "select current_user::text").await, "postgres");
+    for choice in [PreparedStatements::Auto, PreparedStatements::Named] {
+        let pool = database.builder().max_size(1).prepared_statements(choice).build().unwrap();
+        pool.acquire().await.unwrap().batch_execute("set role pg_monitor").await.unwrap();
+        let mut lease = pool.acquire().await.unwrap();
+        lease.query("select 1 / 0", &[]).await.unwrap_err();
+        assert_eq!(value::<String>(lease, "select current_user::text").await, "postgres");
+    }
 }
 
 #[tokio::test]
@@ -67,7 +69,8 @@ async fn if_the_reset_fails_the_statement_does_not_run_in_the_old_session() {
     .await;
     for (validation, outcome) in [(pgweir::Validation::Off, None), (pgweir::Validation::default(), Some("postgres"))] {
         let pool = database.builder().max_size(1).validation(validation).build().unwrap();
-        pool.batch_execute("select 1").await.unwrap();
+        // With a prepared statement, the steps of the reset are prepared too.
+        pool.prepare("select 1").await.unwrap();
         pool.batch_execute("set role pg_monitor; select sabotage()").await.unwrap();
         let inserted = pool.batch_execute("insert into seen values (current_user)").await;
         assert_eq!(inserted.err().map(|error| error.kind()), outcome.is_none().then_some(ErrorKind::Disconnected));
@@ -159,80 +162,33 @@ async fn a_borrower_who_turns_its_own_session_read_only_is_not_taken_for_a_failo
 async fn a_reported_setting_does_not_show_the_last_borrowers_value() {
     let database = Database::new().await;
     let pool = database.pool(1);
-    pool.batch_execute("set application_name = 'mine'").await.unwrap();
+    pool.acquire().await.unwrap().batch_execute("set application_name = 'mine'").await.unwrap();
     let lease = pool.acquire().await.unwrap();
     assert!(lease.parameter("application_name") != Some("mine") && lease.parameter("server_version").is_some());
 }
 
 #[tokio::test]
-async fn one_borrowers_seed_does_not_decide_the_next_ones_random_numbers() {
-    for (schema, sql) in [
-        ("", "select setseed(0.5)"),
-        ("", "SET  SESSION SEED = 0.5"),
-        ("", "select set_config('seed', '0.5', false)"),
-        ("create view shuffled as select setseed(0.5)::text", "table shuffled"),
-        ("create function shuffle() returns void language sql as 'select setseed(0.5)'", "select shuffle()"),
-        ("create function shuffle() returns void language plpgsql as 'begin set seed to 0.5; end'", "select shuffle()"),
-    ] {
-        let (pool, mut numbers) = (Database::with(schema).await.pool(1), Vec::new());
-        for is_batched in [false, true].repeat(2) {
-            if is_batched { pool.batched().query(sql, &[]).await } else { pool.query(sql, &[]).await }.unwrap();
+async fn a_seed_that_a_borrower_names_does_not_decide_the_next_ones_random_numbers() {
+    let database = Database::new().await;
+    for choice in [PreparedStatements::Auto, PreparedStatements::Named] {
+        let (pool, mut numbers) =
+            (database.builder().max_size(1).prepared_statements(choice).build().unwrap(), Vec::new());
+        for way in (0..6).flat_map(|way| [way, way]) {
+            let script = async |sql| pool.acquire().await?.batch_execute(sql).await;
+            match way {
+                0 => script("select setseed(0.5)").await,
+                1 => script("SET  SESSION SEED = 0.5").await,
+                2 => script("select set_config('seed', '0.5', false)").await,
+                3 => pool.execute("select set_config($1, $2, true)", &[&"Seed", &"0.5"]).await.map(drop),
+                4 => pool.batched().query("select setseed(0.5)", &[]).await.map(drop),
+                _ => {
+                    pool.build_transaction().setting("seed", "0.5").start().await.unwrap().batch_execute("select").await
+                }
+            }
+            .unwrap();
             let number: f64 = value(&pool, "select random()").await;
-            assert!(!numbers.contains(&number), "{number} again after {schema}; {sql}");
+            assert!(!numbers.contains(&number), "{number} again after way {way}, with {choice:?}");
             numbers.push(number);
-        }
-        assert_eq!(pool.metrics().opened, 1);
-    }
-}
-
-const PREPARES_AND_SEEDS: &str = "create function set_up() returns void language plpgsql as
-    $$ begin prepare mine as select 1; perform setseed(0.5); end $$";
-
-#[tokio::test]
-async fn a_pool_that_only_batches_notices_a_function_that_another_program_adds() {
-    let mut database = Database::new().await;
-    let pool = database.pool(1);
-    pool.ready().await.unwrap();
-    database.run(PREPARES_AND_SEEDS).await;
-    let call = async || pool.batched().query("select set_up()", &[]).await.is_ok();
-    assert!(call().await);
-    // Reads that succeed are followed by no reset, and no other statement is run.
-    let is_left = "select exists (select from pg_prepared_statements where from_sql)";
-    eventually("the statement to be dropped", async || {
-        !pool.batched().query_one(is_left, &[]).await.unwrap().get::<_, bool>(0)
-    })
-    .await;
-    assert!(call().await && call().await);
-    assert_eq!(pool.metrics().opened, 1);
-}
-
-#[tokio::test]
-async fn what_a_function_leaves_is_undone_for_a_role_that_may_not_read_the_catalog() {
-    let mut database = Database::with(&format!("{PREPARES_AND_SEEDS}; revoke select on pg_proc from public")).await;
-    let (_proxy, builder) = database.proxied_as_user().await;
-    let (pool, mut numbers) = (builder.max_size(1).build().unwrap(), Vec::new());
-    for _ in 0..2 {
-        pool.execute("select set_up()", &[]).await.unwrap();
-        numbers.push(value::<f64>(&pool, "select random()").await);
-    }
-    assert_ne!(numbers[0], numbers[1]);
-    assert_eq!(pool.metrics().opened, 1);
-}
-
-#[tokio::test]
-async fn a_statement_that_a_function_prepared_is_gone_for_the_next_borrower() {
-    for body in [
-        "prepare mine as select 1",
-        "PREPARE mine (numeric(5, 2))\nAS select $1",
-        "execute format('prepare %I as select 1', 'mine')",
-        "execute 'PREPARE ' || 'mine' || ' AS select 1'",
-    ] {
-        let function = format!("create function set_up() returns void language plpgsql as $$ begin {body}; end $$");
-        let pool = Database::with(&function).await.pool(1);
-        // The name would be taken the second time.
-        for is_batched in [false, true].repeat(2) {
-            let sql = "select set_up()";
-            if is_batched { pool.batched().query(sql, &[]).await } else { pool.query(sql, &[]).await }.expect(body);
         }
         assert_eq!(pool.metrics().opened, 1);
     }

@@ -160,3 +160,22 @@ async fn the_server_keeps_no_more_than_4_mib_of_statement_text() {
     let kept: i64 = value(&mut connection, "select sum(length(statement)) from pg_prepared_statements").await;
     assert_eq!(kept / 1_000_000, 4);
 }
+
+#[tokio::test]
+async fn pipelines_that_fail_at_once_leave_no_more_statements_on_the_server_than_the_cache_holds() {
+    let database = Database::new().await;
+    let mut connection = database.builder().statement_cache(4).connect().await.unwrap();
+    for round in 0..200 {
+        let mut statements = Vec::new();
+        for number in 0..8 {
+            statements.push(connection.prepare(&format!("select {round}, {number}")).await.unwrap());
+        }
+        let mut pipeline = connection.pipeline().await.unwrap();
+        pipeline.push("select 1 / 0", &[]).await.unwrap();
+        for statement in &statements {
+            pipeline.push(statement, &[]).await.unwrap();
+        }
+        pipeline.finish().await.unwrap_err();
+    }
+    assert!(value::<i64>(&mut connection, "select count(*) from pg_prepared_statements").await <= 4);
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pgweir::Pool;
+use pgweir::{Pool, PreparedStatements};
 use tokio::time::{sleep, timeout};
 
 use crate::support::{Database, Log, eventually, millis, value};
@@ -14,7 +14,9 @@ const SOON: Duration = Duration::from_secs(3);
 async fn a_reset_that_can_never_work_is_an_error_that_names_the_cause() {
     let mut database = Database::with("revoke execute on function pg_advisory_unlock_all from public").await;
     let (log, (proxy, builder)) = (Log::capture(), database.proxied_as_user().await);
-    let pool = builder.max_size(1).acquire_timeout(SOON).build().unwrap();
+    // Only the reset that keeps plans calls that function.
+    let pool =
+        builder.prepared_statements(PreparedStatements::Named).max_size(1).acquire_timeout(SOON).build().unwrap();
 
     let mut outcome = Ok(0);
     for _ in 0..5 {

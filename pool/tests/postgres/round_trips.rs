@@ -59,6 +59,10 @@ fn ordinary() -> Vec<Echo> {
         Echo::of("timestamp", instant),
         Echo::of("timestamptz", instant),
         Echo::of("timestamptz", UNIX_EPOCH - Duration::from_micros(1)),
+        Echo::of("float8", f64::INFINITY),
+        Echo::of("date", chrono::NaiveDate::default()),
+        Echo::of("inet", std::net::IpAddr::from([127, 0, 0, 1])),
+        Echo::of("text[]", vec![Some("NULL".to_owned()), None]),
         Echo::of("bytea", vec![0u8, b'\\', 255]),
         Echo::of("int4", None::<i32>),
         Echo::of("text", None::<String>),
@@ -150,4 +154,28 @@ async fn preparing_a_cached_statement_again_takes_no_round_trip() {
     let before = proxy.round_trips();
     lease.prepare_cached("select $1::int4").await.unwrap();
     assert_eq!(proxy.round_trips(), before);
+}
+
+#[tokio::test]
+async fn a_read_takes_one_round_trip_however_it_starts_and_a_write_does_in_a_transaction() {
+    let (proxy, builder) = Database::with("create table t (n int4, updated_at date)").await.proxied().await;
+    let mut lease = builder.build().unwrap().acquire().await.unwrap();
+    for (sql, alone) in [
+        ("-- name: Find\n/* why */ (select n from t where n = $1)", 1),
+        ("with found as (select updated_at from t where n = $1) table found", 1),
+        ("select n from t where n = $1 for update", 1),
+        ("insert into t values ($1)", 2),
+        ("with gone as (delete from t where n = $1 returning n) table gone", 2),
+    ] {
+        let count = async |connection: &mut pgweir::Connection| {
+            let before = proxy.round_trips();
+            connection.execute(sql, &[&1]).await.unwrap();
+            proxy.round_trips() - before
+        };
+        count(&mut lease).await;
+        assert_eq!(count(&mut lease).await, alone, "{sql}");
+        let mut transaction = lease.transaction().await.unwrap();
+        assert_eq!(count(&mut transaction).await, 1, "in a transaction: {sql}");
+        transaction.commit().await.unwrap();
+    }
 }

@@ -64,3 +64,48 @@ async fn debugging_a_copy_a_stream_or_a_pipeline_shows_no_value() {
     shown += &format!("{pipeline:?} {statement:?}");
     assert!(!shown.contains("hunter2"), "{shown}");
 }
+
+#[tokio::test]
+async fn a_parameter_that_stored_code_repeats_is_withheld_wherever_it_puts_it() {
+    let mut database = Database::with("create table t (secret text, card int8)").await;
+    let (pool, log) = (database.pool(1), Log::capture());
+    for raise in [
+        r#"exception 'taken: "%"', new.secret using errcode = '23505'"#,
+        "exception '%', format('taken: %L', new.secret)",
+        "exception 'taken: %, %', upper(new.secret), new.card",
+        "exception 'taken' using hint = 'try another than ' || new.secret",
+        "warning 'taken: %', new.secret; raise exception 'taken'",
+    ] {
+        for timing in ["immediate", "deferred"] {
+            let trigger = format!(
+                "drop function if exists refuse cascade;
+                 create function refuse() returns trigger language plpgsql as $$ begin raise {raise}; end $$;
+                 create constraint trigger refuse after insert on t deferrable initially {timing}
+                   for each row execute function refuse()"
+            );
+            database.run(&trigger).await;
+            let write = async {
+                let mut transaction = pool.begin().await?;
+                transaction.execute("insert into t values ($1, $2)", &[&"open-sesame", &4111_1111i64]).await?;
+                transaction.execute("select 1", &[]).await?;
+                transaction.commit().await
+            };
+            let error = write.await.unwrap_err();
+            let shown = format!("{error} {error:?} {}", log.text()).to_lowercase();
+            assert!(error.to_string().contains("taken"), "{raise}: {error}");
+            assert!(!shown.contains("sesame") && !shown.contains("41111111"), "{raise}, {timing}: {shown}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_bad_setting_is_named_and_its_value_is_not() {
+    let mut lease = Database::new().await.pool(1).acquire().await.unwrap();
+    for (name, value) in [("work_mem", "lots"), ("work_mem", "17"), ("jit", "lots"), ("TimeZone", "lots")] {
+        let by_sql = lease.batch_execute(&format!("set {name} = '{value}'")).await.unwrap_err();
+        let mut transaction = lease.build_transaction().setting(name, value).start().await.unwrap();
+        for shown in [by_sql, transaction.execute("select 1", &[]).await.unwrap_err()].map(|error| error.to_string()) {
+            assert!(shown.contains(name) && !shown.contains(value), "{shown}");
+        }
+    }
+}

@@ -13,7 +13,7 @@ use crate::pg::config::{AuthMethod, ChannelBinding, Host, Secret};
 use crate::pg::driver::{CancelKey, Session, log_notice};
 use crate::pg::error::connect::{Failure, MAX_SCRAM_ITERATIONS};
 use crate::pg::error::sqlstate::INVALID_PASSWORD;
-use crate::pg::error::{DbError, Violation};
+use crate::pg::error::{DbError, Secrets, Violation};
 use crate::pg::wire::dial::Route;
 use crate::pg::wire::frame::Phase;
 use crate::pg::wire::stream::Stream;
@@ -43,7 +43,7 @@ impl<'dialer> Login<'dialer> {
         ];
         let own = self.dialer.context.options.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let parameters = standard.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(own);
-        frontend::startup_message(parameters, &mut self.wire.output)?;
+        frontend::startup_message(parameters, self.wire.output())?;
         let is_from_file = config.password.is_none() && self.dialer.context.options.password.is_none();
         self.authenticate().await.map_err(|failure| match failure {
             Failure::Refused(error) if is_from_file && error.code() == INVALID_PASSWORD => {
@@ -71,13 +71,12 @@ impl<'dialer> Login<'dialer> {
             Message::AuthenticationCleartextPassword => {
                 self.permit(AuthMethod::Password, false)?;
                 let password = self.password().await?;
-                frontend::password_message(password.as_bytes(), &mut self.wire.output)
-                    .or(Err(Failure::NulInPassword))?;
+                frontend::password_message(password.as_bytes(), self.wire.output()).or(Err(Failure::NulInPassword))?;
             }
             Message::AuthenticationMd5Password(body) => {
                 self.permit(AuthMethod::Md5, false)?;
                 let hash = md5_hash(self.dialer.config.user.as_bytes(), self.password().await?.as_bytes(), body.salt());
-                frontend::password_message(hash.as_bytes(), &mut self.wire.output)?;
+                frontend::password_message(hash.as_bytes(), self.wire.output())?;
             }
             Message::AuthenticationSasl(body) => self.scram(&body).await?,
             Message::AuthenticationGss | Message::AuthenticationKerberosV5 => {
@@ -119,7 +118,7 @@ impl<'dialer> Login<'dialer> {
         self.permit(AuthMethod::ScramSha256, mechanism == SCRAM_SHA_256_PLUS)?;
 
         let mut scram = ScramSha256::new(self.password().await?.as_bytes(), binding);
-        frontend::sasl_initial_response(mechanism, scram.message(), &mut self.wire.output)?;
+        frontend::sasl_initial_response(mechanism, scram.message(), self.wire.output())?;
         let Message::AuthenticationSaslContinue(challenge) = self.receive().await? else {
             return Err(Failure::ScramUnfinished);
         };
@@ -131,7 +130,7 @@ impl<'dialer> Login<'dialer> {
         // Thousands of rounds of hashing would hold up every other task on this worker.
         let mut scram =
             blocking(move || scram.update(challenge.data()).map(|()| scram)).await?.map_err(Failure::Scram)?;
-        frontend::sasl_response(scram.message(), &mut self.wire.output)?;
+        frontend::sasl_response(scram.message(), self.wire.output())?;
         let Message::AuthenticationSaslFinal(proof) = self.receive().await? else {
             return Err(Failure::ScramUnfinished);
         };
@@ -157,8 +156,10 @@ impl<'dialer> Login<'dialer> {
             };
             self.last_tag = frame.tag;
             match self.wire.take()? {
-                Message::ErrorResponse(body) => return Err(Failure::Refused(DbError::parse(body.fields(), false)?)),
-                Message::NoticeResponse(body) => log_notice(&DbError::parse(body.fields(), false)?),
+                Message::ErrorResponse(body) => {
+                    return Err(Failure::Refused(DbError::parse(body.fields(), &Secrets::default())?));
+                }
+                Message::NoticeResponse(body) => log_notice(&DbError::parse(body.fields(), &Secrets::default())?),
                 message => return Ok(message),
             }
         }

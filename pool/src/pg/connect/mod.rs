@@ -6,7 +6,7 @@ mod login;
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use hosts::Hosts;
@@ -20,7 +20,7 @@ use super::error::Error;
 use super::error::connect::{ConnectError, Failure};
 use super::query::{Connection, Context, Options};
 use super::reuse::survey::{ServerMode, Survey};
-use super::reuse::{Policy, Reuse, Schema};
+use super::reuse::{Policy, Reuse};
 use super::statements::{Hints, Statements};
 #[cfg(feature = "tls")]
 use super::wire::dial;
@@ -70,7 +70,6 @@ impl Dialer {
         let context = Arc::new(Context {
             connect_timeout,
             hints: Arc::new(Hints::new(options.prepared_statements)),
-            schema: Arc::new(Schema::new(connect_timeout)),
             log: Arc::new(StatementLog::new(pool_name, config.database.clone(), options.slow_statement)),
             options,
         });
@@ -181,23 +180,20 @@ impl Attempt<'_> {
 
     async fn run(&mut self, encryption: Encryption) -> Result<(Connection, Arc<Survey>), Failure> {
         self.encrypted = false;
-        let context = &self.dialer.context;
+        let (context, dialled) = (&self.dialer.context, Instant::now());
         let (stream, route) = self.open(encryption).await?;
         let (wire, session, backend) = Login::new(self.dialer, self.host(), stream).run(route).await?;
         let mut driver = Driver::new(wire, session, backend, context.log.clone());
-        let survey = self.survey(&mut driver).await.map_err(Failure::FirstQuery)?;
-        driver.set_peer(survey.peer, survey.round_trip, survey.waits_for_standby);
+        let survey = self.survey(&mut driver, dialled).await.map_err(Failure::FirstQuery)?;
+        (driver.peer, driver.waits_for_standby) = (survey.peer, survey.waits_for_standby);
+        driver.monitor.set_round_trip(survey.round_trip);
         let mode = ServerMode::at_start(&mut driver).await.map_err(Failure::FirstQuery)?;
         if !hosts::suits(self.target, mode) {
             timeout(BRIEF_GOODBYE, driver.close()).await.unwrap_or_default();
             return Err(Failure::WrongMode(self.target));
         }
         let statements = Statements::new(context.hints.clone(), context.options.statement_cache);
-        let (policy, can_name) = (self.policy(&driver), statements.can_name(&driver));
-        if policy != Policy::Keep {
-            context.schema.search_once(&mut driver).await.map_err(Failure::FirstQuery)?;
-        }
-        let reuse = Reuse::new(policy, survey.presets.clone(), can_name, context.schema.clone(), mode);
+        let reuse = Reuse::new(self.policy(&driver), &driver, &survey, statements.can_name(&driver), mode);
         let mut connection = Connection::new(driver, statements, reuse, context.clone());
         connection.set_up(self.purpose != Purpose::Investigation).await?;
         Ok((connection, survey))
@@ -206,9 +202,7 @@ impl Attempt<'_> {
     fn policy(&self, driver: &Driver) -> Policy {
         let options = &self.dialer.context.options;
         match options.after_connect {
-            _ if self.purpose != Purpose::Pool || !options.reset_session || driver.session().is_console() => {
-                Policy::Keep
-            }
+            _ if self.purpose != Purpose::Pool || !options.reset_session || driver.session.is_console() => Policy::Keep,
             Some(_) => Policy::ResetAndRunHook,
             None => Policy::Reset,
         }
@@ -234,7 +228,7 @@ impl Attempt<'_> {
         }
     }
 
-    async fn survey(&self, driver: &mut Driver) -> Result<Arc<Survey>, Error> {
+    async fn survey(&self, driver: &mut Driver, dialled: Instant) -> Result<Arc<Survey>, Error> {
         let Dialer { hosts, context, config } = &**self.dialer;
         if let Some(survey) = hosts.survey(self.index) {
             return Ok(survey);
@@ -242,7 +236,7 @@ impl Attempt<'_> {
         if self.purpose != Purpose::Pool {
             return Ok(Arc::new(Survey::of_peer(driver).await?));
         }
-        let mut survey = Survey::for_pool(driver, config.options.as_deref().unwrap_or_default()).await?;
+        let mut survey = Survey::for_pool(driver, config.options.as_deref().unwrap_or_default(), dialled).await?;
         if survey.peer == driver::Peer::Pooler {
             // A pooler can be told to ignore start-up settings that it does not know.
             for (name, value) in &context.options.settings {

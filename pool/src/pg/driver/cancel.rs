@@ -38,7 +38,7 @@ impl CancelKey {
         let key = self.clone();
         let sending = timeout(limit, async move {
             let mut wire = Wire::new(key.route.open().await?);
-            frontend::cancel_request(key.process_id, key.secret, &mut wire.output);
+            frontend::cancel_request(key.process_id, key.secret, wire.output());
             while wire.wait(Until::Read).await.is_ok() {
                 wire.discard_input();
             }

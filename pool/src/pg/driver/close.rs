@@ -11,21 +11,21 @@ use crate::pg::wire::Until;
 impl Driver {
     /// Returns when the server has closed its end too. The caller limits the time.
     pub async fn close(&mut self) {
-        self.set_query_timeout(None);
-        self.set_deadline(None);
+        self.timer.set_query_timeout(None);
+        self.timer.set_deadline(None);
         // The statement is stopped first, since a pooler forgets the cancel key of a client that has
         // left. Its replies are read meanwhile, since a backend that is blocked on sending ignores a cancel.
         if self.loss.is_none() && self.is_busy() {
-            self.backend.clone().cancel_until(async { drop(self.settle().await) }).await;
+            self.monitor.backend.clone().cancel_until(async { drop(self.settle().await) }).await;
         }
         match &self.loss {
-            None => frontend::terminate(&mut self.wire.output),
+            None => frontend::terminate(self.wire.output()),
             Some(loss) => {
                 // The socket may be gone while the backend, unaware of that, runs on.
                 if self.is_busy() && !loss.is_backends_goodbye() {
-                    self.backend.send().await.unwrap_or_default();
+                    self.monitor.backend.send().await.unwrap_or_default();
                 }
-                self.wire.output.clear();
+                self.wire.output().clear();
                 self.wire.stream.socket().shut_down(Shutdown::Write);
             }
         }
@@ -40,7 +40,7 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         if self.loss.is_none() && self.wire.is_written() {
-            frontend::terminate(&mut self.wire.output);
+            frontend::terminate(self.wire.output());
             self.wire.write_now();
         }
     }

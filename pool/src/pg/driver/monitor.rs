@@ -9,7 +9,7 @@ use std::time::Duration;
 use pgweir_engine::{Description, Moment, Mutex, Nanos, Usage, now};
 
 use super::cancel::CancelKey;
-use crate::pg::error::redact;
+use crate::pg::redact;
 use crate::pg::wire::socket::{Socket, WeakSocket};
 
 /// Enough to recognise a statement by.
@@ -26,7 +26,7 @@ pub(crate) struct Monitor {
     in_transaction: AtomicBool,
     has_failed: AtomicBool,
     severed: AtomicBool,
-    backend: Arc<CancelKey>,
+    pub(super) backend: Arc<CancelKey>,
     socket: WeakSocket,
     lease: Mutex<LeaseDetails>,
 }
@@ -40,7 +40,7 @@ struct LeaseDetails {
 }
 
 impl Monitor {
-    pub(super) fn new(backend: Arc<CancelKey>, socket: &Socket) -> Arc<Self> {
+    pub(super) fn new(backend: CancelKey, socket: &Socket) -> Arc<Self> {
         Arc::new(Self {
             busy_since: Moment::NEVER.0.into(),
             busy_total: 0.into(),
@@ -50,7 +50,7 @@ impl Monitor {
             in_transaction: false.into(),
             has_failed: false.into(),
             severed: false.into(),
-            backend,
+            backend: Arc::new(backend),
             socket: socket.downgrade(),
             lease: Mutex::default(),
         })

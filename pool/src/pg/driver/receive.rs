@@ -10,13 +10,14 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use postgres_protocol::message::backend::{
     BIND_COMPLETE_TAG, COMMAND_COMPLETE_TAG, COPY_DATA_TAG, DATA_ROW_TAG, ERROR_RESPONSE_TAG, Message,
-    NOTICE_RESPONSE_TAG, NOTIFICATION_RESPONSE_TAG, PARAMETER_STATUS_TAG, PARSE_COMPLETE_TAG, READY_FOR_QUERY_TAG,
+    NOTICE_RESPONSE_TAG, NOTIFICATION_RESPONSE_TAG, PARAMETER_DESCRIPTION_TAG, PARAMETER_STATUS_TAG,
+    PARSE_COMPLETE_TAG, READY_FOR_QUERY_TAG,
 };
 
 use super::session::Notification;
-use super::{Begin, Driver, Open};
+use super::{Driver, Open};
 use crate::pg::error::sqlstate::QUERY_CANCELED;
-use crate::pg::error::{DbError, Error, ErrorKind, Fate, Loss, Misuse, Problem, Violation};
+use crate::pg::error::{DbError, Error, Fate, Loss, Misuse, Problem, Violation};
 use crate::pg::wire::Until;
 use crate::pg::wire::replies::{Owner, Step, TransactionStatus};
 
@@ -24,6 +25,8 @@ use crate::pg::wire::replies::{Owner, Step, TransactionStatus};
 pub(crate) enum Reply {
     /// The server has reached the caller's statement, and is about to run it.
     Acknowledged,
+    /// The server infers other types for that statement than its values were encoded for.
+    WrongHint,
     /// This many DataRow messages.
     Rows(Bytes, usize),
     CopyData(Bytes),
@@ -32,7 +35,7 @@ pub(crate) enum Reply {
     Other(Message),
 }
 
-enum Progress {
+enum Reading {
     NeedsBytes,
     Handled,
     Reply(Reply),
@@ -55,10 +58,10 @@ impl Driver {
             ready!(self.poll_wait(context, Until::Read))?;
         }
         // A step that only describes a statement is not yet the end of the caller's call.
-        if self.request.fate != Fate::NotRun && self.open != Open::Pipeline {
-            self.trace.end(&self.monitor, self.request.failure.as_ref());
+        if (!self.request.never_ran() || self.request.failure().is_some()) && self.request.open != Open::Pipeline {
+            self.trace.end(&self.monitor, self.request.failure());
         }
-        Poll::Ready(self.request.failure.clone().map_or(Ok(None), Err))
+        Poll::Ready(self.request.failure().cloned().map_or(Ok(None), Err))
     }
 
     /// The next reply that has already arrived.
@@ -67,9 +70,9 @@ impl Driver {
         // What follows the last reply is left for later, so that a goodbye cannot fail a finished request.
         while self.is_busy() {
             match self.read_frame().map_err(|loss| self.lose(loss))? {
-                Progress::NeedsBytes => break,
-                Progress::Handled => {}
-                Progress::Reply(reply) => return Ok(Some(reply)),
+                Reading::NeedsBytes => break,
+                Reading::Handled => {}
+                Reading::Reply(reply) => return Ok(Some(reply)),
             }
         }
         Ok(None)
@@ -78,7 +81,7 @@ impl Driver {
     /// Waits for one message that the server sends unasked. No reply may be owed.
     pub async fn read_unasked(&mut self) -> Result<(), Error> {
         let progress = match self.read_frame() {
-            Ok(Progress::NeedsBytes) => self.wire.wait(Until::Read).await.map_err(Loss::from),
+            Ok(Reading::NeedsBytes) => self.wire.wait(Until::Read).await.map_err(Loss::from),
             other => other.map(drop),
         };
         self.check_alive()?;
@@ -112,79 +115,95 @@ impl Driver {
             Reply::Other(Message::CopyInResponse(_)) => {
                 // In the extended protocol, a `COPY` may or may not swallow the Sync that was sent
                 // behind it. The replies can then no longer be counted.
-                if !matches!(self.wire.replies.oldest(), Some((Step::Query, _))) {
+                if !matches!(self.wire.replies().oldest(), Some((Step::Query, _))) {
                     return Err(self.lose(Loss::StrayCopy));
                 }
-                self.wire.copy_fail("the client has no data to send");
+                self.wire.outbox.copy_fail("the client has no data to send");
                 Misuse::StrayCopyIn
             }
             _ => return Ok(()),
         };
-        self.request.failure.get_or_insert(Error::new(misuse));
+        self.request.fail(misuse);
         Ok(())
     }
 
     #[inline]
-    fn read_frame(&mut self) -> Result<Progress, Loss> {
-        let Some((frame, replies)) = self.wire.peek()? else { return Ok(Progress::NeedsBytes) };
+    fn read_frame(&mut self) -> Result<Reading, Loss> {
+        let Some((frame, replies)) = self.wire.peek()? else { return Ok(Reading::NeedsBytes) };
         let (tag, length, body_length) = (frame.tag, frame.length(), frame.body.len());
         if matches!(tag, NOTICE_RESPONSE_TAG | PARAMETER_STATUS_TAG | NOTIFICATION_RESPONSE_TAG) {
-            return self.handle_async_message().map(|()| Progress::Handled);
+            return self.handle_async_message().map(|()| Reading::Handled);
         }
+        let step = replies.oldest().map(|(step, _)| step);
         let owner = replies.accept(frame);
+        // Any other reply shows that the next statement has begun. So does an error with a statement's steps still owed.
+        if !matches!((step, tag), (Some(Step::Sync | Step::Query), ERROR_RESPONSE_TAG | READY_FOR_QUERY_TAG)) {
+            self.request.note_tag(None);
+        }
         if tag == ERROR_RESPONSE_TAG {
             // An error that nobody is owed is the server's goodbye, not a breach of the protocol.
-            return self.handle_error(owner.ok()).map(|()| Progress::Handled);
+            return self.handle_error(owner.ok()).map(|()| Reading::Handled);
         }
         let reply = match (owner?, tag) {
             (Owner::Caller, DATA_ROW_TAG) => {
                 let (messages, count) = self.wire.take_rows();
-                return Ok(Progress::Reply(Reply::Rows(messages, count)));
+                return Ok(Reading::Reply(Reply::Rows(messages, count)));
             }
             (Owner::Caller, COPY_DATA_TAG) => {
-                return Ok(Progress::Reply(Reply::CopyData(self.wire.take_body(length, body_length))));
+                return Ok(Reading::Reply(Reply::CopyData(self.wire.take_body(length, body_length))));
             }
             (Owner::Caller, COMMAND_COMPLETE_TAG) => {
                 let command = frame.body.strip_suffix(b"\0").ok_or(Violation::Malformed)?;
-                self.session.note_command(command);
-                Progress::Reply(Reply::Done(rows_affected(command)))
+                self.request.note_tag(Some(command));
+                self.transaction.note_tag(command);
+                self.session.note_tag(command);
+                Reading::Reply(Reply::Done(rows_affected(command)))
             }
             (Owner::Caller, BIND_COMPLETE_TAG) => {
-                self.request.unacknowledged = false;
-                Progress::Reply(Reply::Acknowledged)
+                self.request.acknowledged();
+                Reading::Reply(Reply::Acknowledged)
             }
+            (Owner::Caller, PARAMETER_DESCRIPTION_TAG) => match self.request.check_hint(frame.body) {
+                Some(true) => Reading::Handled,
+                Some(false) => Reading::Reply(Reply::WrongHint),
+                None => return Ok(Reading::Reply(Reply::Other(self.wire.take()?))),
+            },
             (_, READY_FOR_QUERY_TAG) => {
-                let is_idle = replies.status() == TransactionStatus::Idle;
-                self.monitor.set_in_transaction(!is_idle);
-                // `client_min_messages` can hide the warning that our cancel ended the wait for a standby.
-                if self.timer.has_run_out() && self.waits_for_standby && is_idle && self.request.fate == Fate::Unknown {
-                    self.request.failure.get_or_insert(Error::new(Problem::Unreplicated(None)));
-                }
-                if matches!(self.begin, Begin::Sent) {
-                    self.begin = Begin::Nothing;
-                }
-                Progress::Handled
+                let status = replies.status();
+                self.handle_ready(status);
+                Reading::Handled
             }
             (Owner::Reset, _) => {
                 // Whatever came before the reset's replies was sent to the last borrower's `LISTEN`.
                 self.session.forget_notifications();
-                Progress::Handled
+                Reading::Handled
             }
-            (Owner::Begin | Owner::Upkeep, _) | (_, PARSE_COMPLETE_TAG) => Progress::Handled,
-            (Owner::Caller, _) => return Ok(Progress::Reply(Reply::Other(self.wire.take()?))),
+            (Owner::Begin | Owner::Upkeep, _) | (_, PARSE_COMPLETE_TAG) => Reading::Handled,
+            (Owner::Caller, _) => return Ok(Reading::Reply(Reply::Other(self.wire.take()?))),
         };
         self.wire.skip(length);
         Ok(reply)
     }
 
+    fn handle_ready(&mut self, status: TransactionStatus) {
+        let is_idle = status == TransactionStatus::Idle;
+        self.transaction.note_status(status);
+        self.monitor.set_in_transaction(!is_idle);
+        self.request.conclude(is_idle);
+        // `client_min_messages` can hide the warning that our cancel ended the wait for a standby.
+        if self.timer.has_run_out() && self.waits_for_standby && is_idle && self.request.fate() == Fate::Unknown {
+            self.request.fail(Problem::Unreplicated(None));
+        }
+    }
+
     fn handle_async_message(&mut self) -> Result<(), Loss> {
         match self.wire.take()? {
             Message::NoticeResponse(body) => {
-                let notice = DbError::parse(body.fields(), self.request.has_parameters)?;
+                let notice = DbError::parse(body.fields(), &self.secrets)?;
                 log_notice(&notice);
                 // The server goes on to report success, although the standby may never get the commit.
                 if notice.routine() == Some("SyncRepWaitForLSN") && notice.severity() == "WARNING" {
-                    self.request.failure.get_or_insert(Error::new(Problem::Unreplicated(Some(notice))));
+                    self.request.fail(Problem::Unreplicated(Some(notice)));
                 }
             }
             Message::ParameterStatus(body) => self.session.report(&body)?,
@@ -198,24 +217,20 @@ impl Driver {
     fn handle_error(&mut self, owner: Option<Owner>) -> Result<(), Loss> {
         self.monitor.note_failure();
         let Message::ErrorResponse(body) = self.wire.take()? else { return Err(Violation::Malformed.into()) };
-        let error = DbError::parse(body.fields(), self.request.has_parameters)?;
+        let error = DbError::parse(body.fields(), &self.secrets)?;
         // A pooler that has lost its backend cannot know whether the statement committed.
         let is_in_doubt =
-            self.request.fate == Fate::Unknown && error.is_poolers_trouble() && !self.session.is_console();
+            self.request.fate() == Fate::Unknown && error.is_poolers_trouble() && !self.session.is_console();
         match owner {
             None => return Err(Loss::Dismissed(error)),
             Some(_) if error.is_fatal() || is_in_doubt => return Err(Loss::Dismissed(error)),
             Some(Owner::Reset) => return Err(Loss::ResetFailed(error)),
             Some(Owner::Upkeep) => return Err(Loss::RollbackFailed(error)),
-            // Unless the transaction has been dropped meanwhile.
-            Some(Owner::Begin) if matches!(self.begin, Begin::Sent) => self.begin = Begin::Refused(error.clone()),
-            Some(Owner::Begin | Owner::Caller) => {}
+            Some(owner) => self.transaction.note_error(&error, owner),
         }
-        self.session.note_error(error.code());
+        self.session.note_error(&error);
         let timed_out = if error.code() == QUERY_CANCELED { self.timer.explain(&error) } else { None };
-        // `WrongMethod` would tell the caller that the statement took effect, and this error has undone it.
-        self.request.failure.take_if(|failure| failure.kind() == ErrorKind::WrongMethod);
-        self.request.failure.get_or_insert(Error::new(timed_out.unwrap_or(Problem::Server(error))));
+        self.request.refused(timed_out.unwrap_or(Problem::Server(error)));
         Ok(())
     }
 }

@@ -7,10 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use postgres_protocol::message::backend::{NotificationResponseBody, ParameterStatusBody};
 
-use crate::pg::error::sqlstate::{
-    DEADLOCK_DETECTED, IN_FAILED_SQL_TRANSACTION, READ_ONLY_SQL_TRANSACTION, SERIALIZATION_FAILURE,
-};
-use crate::pg::error::{Error, Loss, Problem, Violation};
+use crate::pg::error::sqlstate::READ_ONLY_SQL_TRANSACTION;
+use crate::pg::error::{DbError, Error, Loss, Problem, Violation};
 
 /// A payload is at most 8,000 bytes, so this is at most 32 MiB.
 const MOST_UNREAD: usize = 4_096;
@@ -44,29 +42,40 @@ impl Notification {
     }
 }
 
-/// What the current borrower was seen to do.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Traces {
-    /// It may have made statements with SQL's `PREPARE`, which the usual reset keeps.
-    pub may_have_prepared: bool,
-    pub loaded_library: bool,
-    /// It may have chosen the numbers that `random()` will give.
-    pub set_seed: bool,
-    /// It may have made or changed a sequence, or stored code in the database.
-    pub may_have_changed_schema: bool,
-    /// Its own SQL has committed the current [`Transaction`](crate::Transaction), or prepared it.
-    pub committed: bool,
-    pub write_refused: bool,
-    /// The server said that the session has become read-only, or writable.
-    pub mode_reported: bool,
-    /// Its last error was one that the same transaction might not meet if it were run again.
-    pub conflicted: bool,
+/// The worst that the session has been seen to hold, beyond what every reset removes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Residue {
+    #[default]
+    Nothing,
+    /// Statements from SQL's `PREPARE`, or plans that may be out of date. A reset that keeps plans would leave them.
+    Plans,
+    /// Nothing unloads one.
+    Library,
+}
+
+/// A sign that the server may have turned read-only or writable. It may also be the borrower's own doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ModeSign {
+    Reported,
+    WriteRefused,
+}
+
+/// What the current borrower's commands have been, going by their tags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Commands {
+    #[default]
+    None,
+    /// Their whole effect is on the session.
+    OnlySetUp,
+    Other,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Session {
     reported: BTreeMap<String, String>,
-    pub traces: Traces,
+    residue: Residue,
+    mode_sign: Option<ModeSign>,
+    commands: Commands,
     /// How many times the server has dropped all prepared statements.
     deallocations: u64,
     /// How many commands may have changed a type's definition.
@@ -89,6 +98,27 @@ impl Session {
         self.parameter("server_version").is_some_and(|version| version.ends_with("/bouncer"))
     }
 
+    pub fn residue(&self) -> Residue {
+        self.residue
+    }
+
+    /// A reset that drops every plan and prepared statement has been queued.
+    pub fn plans_dropped(&mut self) {
+        self.deallocations += 1;
+        if self.residue == Residue::Plans {
+            self.residue = Residue::Nothing;
+        }
+    }
+
+    pub fn mode_sign(&self) -> Option<ModeSign> {
+        self.mode_sign
+    }
+
+    /// Whether the borrower has run something, and the reset will undo all of it.
+    pub fn was_only_set_up(&self) -> bool {
+        self.commands == Commands::OnlySetUp
+    }
+
     pub fn deallocations(&self) -> u64 {
         self.deallocations
     }
@@ -102,34 +132,32 @@ impl Session {
         let before = self.reported.insert(name.to_owned(), value.to_owned());
         match name {
             "client_encoding" if !matches!(value, "UTF8" | "UNICODE") => return Err(Loss::Encoding),
-            "in_hot_standby" | "default_transaction_read_only" => {
-                self.traces.mode_reported |= before.is_some_and(|before| before != value);
+            "in_hot_standby" | "default_transaction_read_only" if before.as_ref().is_some_and(|old| old != value) => {
+                self.mode_sign = self.mode_sign.max(Some(ModeSign::Reported));
             }
             _ => {}
         }
         Ok(())
     }
 
-    pub(super) fn note_command(&mut self, tag: &[u8]) {
-        match tag {
-            b"PREPARE" => self.traces.may_have_prepared = true,
-            b"COMMIT" | b"PREPARE TRANSACTION" => self.traces.committed = true,
-            b"LOAD" => self.traces.loaded_library = true,
-            b"DISCARD ALL" | b"DEALLOCATE ALL" => self.deallocations += 1,
-            _ if tag == b"DO" || tag.starts_with(b"CREATE ") || tag.starts_with(b"ALTER ") => {
-                self.traces.may_have_prepared |= tag == b"DO";
-                self.traces.may_have_changed_schema = true;
-                self.type_changes += 1;
-            }
-            _ => {}
-        }
+    pub(super) fn note_tag(&mut self, tag: &[u8]) {
+        let is_set_up = matches!(tag, b"SET" | b"SET CONSTRAINTS" | b"LISTEN" | b"PREPARE" | b"DECLARE CURSOR");
+        self.commands = self.commands.max(if is_set_up { Commands::OnlySetUp } else { Commands::Other });
+        self.deallocations += u64::from(matches!(tag, b"DISCARD ALL" | b"DEALLOCATE ALL"));
+        self.type_changes += u64::from(tag == b"DO" || tag.starts_with(b"CREATE ") || tag.starts_with(b"ALTER "));
+        self.residue = self.residue.max(match tag {
+            b"PREPARE" | b"DO" => Residue::Plans,
+            b"LOAD" => Residue::Library,
+            _ => Residue::Nothing,
+        });
     }
 
-    pub(super) fn note_error(&mut self, code: &str) {
-        self.traces.write_refused |= code == READ_ONLY_SQL_TRANSACTION;
-        // After a conflict, any further statement in the transaction is refused with this code.
-        if code != IN_FAILED_SQL_TRANSACTION {
-            self.traces.conflicted = matches!(code, SERIALIZATION_FAILURE | DEADLOCK_DETECTED);
+    pub(super) fn note_error(&mut self, error: &DbError) {
+        if error.code() == READ_ONLY_SQL_TRANSACTION {
+            self.mode_sign = Some(ModeSign::WriteRefused);
+        }
+        if error.may_be_stale() {
+            self.residue = self.residue.max(Residue::Plans);
         }
     }
 
@@ -155,7 +183,9 @@ impl Session {
     }
 
     pub(super) fn forget_borrower(&mut self) {
-        self.traces = Traces::default();
+        (self.mode_sign, self.commands) = Default::default();
+        // A library that is still there by now is the hook's, and every borrower is meant to have it.
+        self.residue = self.residue.min(Residue::Plans);
         self.forget_notifications();
     }
 }

@@ -86,11 +86,12 @@ impl Driver {
     /// Notes a statement of the caller's. The statements of a pipeline share the span of the first.
     pub fn begin_statement(&mut self, sql: &str) {
         self.monitor.set_statement(sql);
+        self.transaction.note_statement(sql);
         if self.trace.running.is_some() {
             return;
         }
         let log = &self.trace.log;
-        let address = if let Peer::Tcp(address) = self.backend.route.peer { Some(address) } else { None };
+        let address = if let Peer::Tcp(address) = self.monitor.backend.route.peer { Some(address) } else { None };
         // The masked text has no comments, so this is right for SQL that starts with one, or with a bracket.
         let operation = || {
             let masked = self.monitor.statement()?;

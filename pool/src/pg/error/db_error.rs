@@ -10,15 +10,19 @@ use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::ErrorFields;
 
 use super::loss::Violation;
-use super::redact;
+use super::secrets::Secrets;
 use super::sqlstate::SYNTAX_ERROR;
+use crate::pg::redact;
+
+/// How the source files of PostgreSQL's procedural languages start. Stored code words their messages.
+const LANGUAGES: [&str; 5] = ["pl_", "plpy", "plperl", "pltcl", "plv8"];
 
 /// What the server said about a failure.
 #[derive(Clone, PartialEq, Eq)]
 pub struct DbError {
     fields: Vec<(u8, String)>,
-    /// The statement had parameters, so the message may quote one.
-    may_quote_parameter: bool,
+    /// The message and the hint, without anything that could be a parameter or a literal.
+    shown: Box<(String, Option<String>)>,
 }
 
 macro_rules! optional_fields {
@@ -32,9 +36,17 @@ macro_rules! optional_fields {
 
 impl DbError {
     /// Errors from early in a login need not be in UTF-8.
-    pub(crate) fn parse(fields: ErrorFields<'_>, may_quote_parameter: bool) -> Result<Self, Violation> {
+    pub(crate) fn parse(fields: ErrorFields<'_>, secrets: &Secrets) -> Result<Self, Violation> {
         let fields = fields.map(|field| Ok((field.type_(), String::from_utf8_lossy(field.value_bytes()).into_owned())));
-        Ok(Self { fields: fields.collect()?, may_quote_parameter })
+        let mut error = Self { fields: fields.collect()?, shown: Box::default() };
+        let is_from_code = error.file().is_some_and(|file| LANGUAGES.iter().any(|start| file.starts_with(start)));
+        *error.shown = if is_from_code && secrets.are_in_transaction() {
+            let mask = |text| secrets.mask_words(&redact::quoted(text));
+            (mask(error.message()), error.hint().map(mask))
+        } else {
+            (error.mask_message(secrets).into(), error.hint().map(Into::into))
+        };
+        Ok(error)
     }
 
     fn field(&self, code: u8) -> Option<&str> {
@@ -111,8 +123,16 @@ impl DbError {
         classes.iter().any(|class| self.code().starts_with(class))
     }
 
-    /// The message without anything that could be a parameter or a literal.
-    pub(crate) fn discreet_message(&self) -> Cow<'_, str> {
+    /// Whether a change of schema since a statement was described or planned, or the statement's loss, could explain it.
+    pub(crate) fn may_be_stale(&self) -> bool {
+        self.is_in_class(&["0A", "26", "42", "22", "08P01", "XX"])
+    }
+
+    pub(crate) fn discreet_message(&self) -> &str {
+        &self.shown.0
+    }
+
+    fn mask_message(&self, secrets: &Secrets) -> Cow<'_, str> {
         let message = self.message();
         let may_quote_value = if self.is_in_class(&["22"]) {
             // These are all about a value that was out of range or could not be read.
@@ -123,16 +143,22 @@ impl DbError {
         } else {
             // Errors about constraints, transactions, locks and rights quote the name of an object.
             let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501"]) || self.position().is_some();
-            (self.may_quote_parameter && !quotes_name) || self.code() == SYNTAX_ERROR
+            // A trigger that runs at the commit may use a parameter of any earlier statement.
+            let has_values = secrets.are_in_request() || (secrets.are_in_transaction() && self.where_().is_some());
+            (has_values && !quotes_name) || self.code() == SYNTAX_ERROR
         };
-        if may_quote_value { redact::quoted(message) } else { message.into() }
+        match self.file() {
+            _ if !may_quote_value => message.into(),
+            Some("guc.c") => redact::all_but_setting(message, self.routine() == Some("parse_and_validate_value")),
+            _ => redact::quoted(message),
+        }
     }
 }
 
 impl fmt::Display for DbError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}: {} (SQLSTATE {})", self.severity(), self.discreet_message(), self.code())?;
-        self.hint().map_or(Ok(()), |hint| write!(formatter, "; hint: {hint}"))
+        self.shown.1.as_ref().map_or(Ok(()), |hint| write!(formatter, "; hint: {hint}"))
     }
 }
 

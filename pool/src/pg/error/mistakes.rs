@@ -45,6 +45,8 @@ pub(crate) enum Misuse {
     ChannelName(usize),
     #[error("no column {wanted}; the row has {available:?}")]
     NoSuchColumn { wanted: String, available: Vec<String> },
+    #[error("the row has more than one column {0}; give each an alias, as in `b.id as b_id`, or read it by position")]
+    RepeatedColumn(String),
     #[error("a tuple of {values} cannot be read from a row of {columns} column(s)")]
     TupleWidth { values: usize, columns: usize },
     #[error("the COPY TO STDOUT was run and its data discarded; use copy_out")]
@@ -63,6 +65,15 @@ pub(crate) enum Misuse {
         "a savepoint cannot have an isolation level, an access mode or settings, and a transaction is already open"
     )]
     OptionsInsideTransaction,
+    #[error(
+        "a transaction that SQL's BEGIN opened is still open, so commit() could not commit; write transaction() in \
+         place of that BEGIN, or SAVEPOINT here"
+    )]
+    InsideRawTransaction,
+    #[error("the enclosing transaction has been ended by its own SQL; drop it before beginning another")]
+    InsideEndedTransaction,
+    #[error("the transaction was prepared and is not committed yet; drop it, and run COMMIT PREPARED")]
+    CommitAfterPrepare,
     #[error("it left a transaction open")]
     HookLeftTransaction,
     #[error(
@@ -70,6 +81,11 @@ pub(crate) enum Misuse {
          connection, so use pool.begin()"
     )]
     PoolCallLeftTransaction,
+    #[error(
+        "the call only set up a session, as SET and LISTEN do, and a Pool resets the session after each call; run it \
+         on a lease from pool.acquire(), or use Builder::setting, a transaction's setting or pool.listen()"
+    )]
+    PoolCallHadNoEffect,
 }
 
 /// A value could not be turned into or out of its SQL type.

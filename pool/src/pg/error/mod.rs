@@ -4,7 +4,7 @@ pub(crate) mod connect;
 mod db_error;
 mod loss;
 mod mistakes;
-pub(crate) mod redact;
+mod secrets;
 pub mod sqlstate;
 
 use std::fmt;
@@ -17,6 +17,7 @@ pub(crate) use mistakes::{
     BadSetting, Conversion, LONGEST_MESSAGE, LONGEST_NAME, Misuse, check_parameter_limit, check_text,
 };
 use pgweir_engine::{Diagnosis, Rounded, Shortage};
+pub(crate) use secrets::Secrets;
 
 use super::config::ConfigError;
 use connect::ConnectError;
@@ -49,8 +50,8 @@ pub enum ErrorKind {
     Server,
     /// The connection was lost, and nothing that this call sent was committed.
     Disconnected,
-    /// The statement or transaction may have been committed. Either the connection was lost, or the
-    /// commit was cancelled while it waited for a standby.
+    /// The statement or transaction may have been committed. The connection was lost, or a cancel
+    /// arrived around the commit, or a lone `SELECT` ran with its values encoded for types that have changed.
     OutcomeUnknown,
     /// The statement was stopped by `query_timeout` or by the limit given to `within`, and was not committed.
     QueryTimeout,
@@ -64,13 +65,16 @@ pub enum ErrorKind {
     RowCount,
     /// A `COPY TO` was given to a query method, or a query to a copy method. The statement did run.
     WrongMethod,
-    /// `commit` found that the transaction had failed, and rolled it back.
+    /// `commit` found that the transaction had failed, or that its own SQL had rolled it back.
     RolledBack,
     /// Notifications were lost. Those that follow will still arrive.
     MissedNotifications,
     /// It wraps an error of your own: see [`Error::other`].
     Other,
 }
+
+const CHANGED: &str = "the types of the statement's parameters have changed, and its values were sent for the old ones";
+const DESCRIBED_FIRST: &str = "From now on the pool asks for its types first, so call it again";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Problem {
@@ -102,6 +106,15 @@ pub(crate) enum Problem {
     Unanswered { limit: Duration, shortage: Arc<Shortage<Error>> },
     #[error("the commit was cancelled while it waited for a synchronous standby, so a failover could lose it")]
     Unreplicated(Option<DbError>),
+    #[error("a cancel arrived just after a statement had ended; {}", Fate::Unknown)]
+    LateCancel(DbError),
+    #[error("{CHANGED}, so nothing that it did will be committed. {DESCRIBED_FIRST}")]
+    TypesChanged,
+    #[error(
+        "{CHANGED}. It ran outside a transaction, so if it calls a function that writes, that was committed. \
+         {DESCRIBED_FIRST}"
+    )]
+    RanWithOldTypes,
     #[error(transparent)]
     Misuse(#[from] Misuse),
     #[error(transparent)]
@@ -143,11 +156,14 @@ impl Error {
             Problem::Server(_) => ErrorKind::Server,
             Problem::Misuse(Misuse::StrayCopyOut | Misuse::NotCopy(_)) => ErrorKind::WrongMethod,
             Problem::Lost { loss: Loss::StrayCopy, .. } | Problem::Misuse(_) => ErrorKind::Usage,
-            Problem::Lost { fate: Fate::Unknown, .. } | Problem::Unreplicated(_) => ErrorKind::OutcomeUnknown,
+            Problem::Lost { fate: Fate::Unknown, .. }
+            | Problem::Unreplicated(_)
+            | Problem::LateCancel(_)
+            | Problem::RanWithOldTypes => ErrorKind::OutcomeUnknown,
             Problem::Lost { loss: Loss::Violation(_), .. } => ErrorKind::Protocol,
             Problem::Lost { .. } => ErrorKind::Disconnected,
             Problem::QueryTimeout { .. } | Problem::Deadline { .. } => ErrorKind::QueryTimeout,
-            Problem::Conversion(_) => ErrorKind::Conversion,
+            Problem::Conversion(_) | Problem::TypesChanged => ErrorKind::Conversion,
             Problem::RowCount(_) => ErrorKind::RowCount,
             Problem::RolledBack => ErrorKind::RolledBack,
             Problem::MissedNotifications(_) => ErrorKind::MissedNotifications,
@@ -210,6 +226,15 @@ impl Error {
     pub(crate) fn is_from_server(&self) -> bool {
         self.kind() == ErrorKind::Server
     }
+
+    /// Whether something that we remembered about the statement could be to blame.
+    pub(crate) fn may_be_stale(&self) -> bool {
+        match self.problem() {
+            Problem::Server(error) => error.may_be_stale(),
+            Problem::InPipeline { error, .. } => error.may_be_stale(),
+            other => matches!(other, Problem::TypesChanged),
+        }
+    }
 }
 
 impl fmt::Display for Error {
@@ -232,6 +257,7 @@ impl std::error::Error for Error {
             Problem::Server(error)
             | Problem::QueryTimeout { error, .. }
             | Problem::Deadline { error: Some(error), .. }
+            | Problem::LateCancel(error)
             | Problem::Unreplicated(Some(error)) => Some(error),
             Problem::Lost { loss, .. } => loss.cause(),
             Problem::Connect(error) => error.cause(),

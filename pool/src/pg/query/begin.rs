@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use postgres_protocol::escape::escape_identifier;
 use postgres_types::Type;
 
 use super::{Connection, Held, RowStream, Transaction};
@@ -46,13 +47,13 @@ enum Source<'connection> {
 }
 
 impl Connection {
-    /// Starts a transaction, or a savepoint if one is open.
+    /// Starts a transaction, or a savepoint if this is one already.
     ///
     /// `BEGIN` travels with the first statement, so this takes no round trip, and `now()` is the
     /// time of that statement.
     ///
     /// # Errors
-    /// If the connection is lost. If the server refuses the `BEGIN`, the first statement says so.
+    /// If the connection is lost, or SQL's `BEGIN` has opened a transaction. If the server refuses the `BEGIN`, the first statement says so.
     ///
     /// # Cancel safety
     /// Dropping this has no effect.
@@ -101,10 +102,14 @@ impl<'connection> TransactionBuilder<'connection> {
     /// A setting that lasts for this transaction, as with `SET LOCAL`, such as a tenant for row-level
     /// security. It travels with the `BEGIN` as parameters, so it needs no quoting and no round trip.
     ///
+    /// For `search_path`, commas separate the schemas, and each name keeps its case.
+    ///
     /// It is set by a `SELECT`. At `RepeatableRead` and above that takes the snapshot, so a `LOCK
     /// TABLE` that follows cannot come before the snapshot, and `SET TRANSACTION` is refused.
     pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.settings.push((name.into(), value.into()));
+        let (name, value) = (name.into(), value.into());
+        let is_names = ["search_path", "temp_tablespaces"].iter().any(|list| name.eq_ignore_ascii_case(list));
+        self.settings.push((name, if is_names { quote_names(&value) } else { value }));
         self
     }
 
@@ -129,6 +134,11 @@ impl<'connection> TransactionBuilder<'connection> {
         // An unused lease has nothing to settle, and its first statement must stay free to move to another session.
         if !connection.reuse.is_unused() {
             connection.settle().await?;
+        }
+        match (connection.driver.transaction.work(), connection.in_transaction()) {
+            (None, true) => return Err(Error::new(Misuse::InsideRawTransaction)),
+            (Some(_), false) => return Err(Error::new(Misuse::InsideEndedTransaction)),
+            _ => {}
         }
         if !connection.in_transaction() {
             let sql = if modes.is_empty() { "BEGIN".into() } else { format!("BEGIN {}", modes.join(", ")).into() };
@@ -174,9 +184,8 @@ impl<'connection> TransactionBuilder<'connection> {
         'connection: 'work,
     {
         let mut transaction: Transaction<'work> = self.start().await?;
-        let begin = transaction.driver.deferred_begin().cloned();
+        let begin = transaction.driver.transaction.deferred_begin().cloned();
         for attempt in 1.. {
-            transaction.driver.session_mut().traces.conflicted = false;
             let error = match work(&mut transaction).await {
                 Ok(output) => match transaction.commit_in_place().await {
                     Ok(()) => return Ok(output),
@@ -185,7 +194,7 @@ impl<'connection> TransactionBuilder<'connection> {
                 },
                 Err(error) => error,
             };
-            let is_worth_retrying = transaction.driver.session().traces.conflicted && !transaction.is_closed();
+            let is_worth_retrying = transaction.driver.transaction.has_conflicted() && !transaction.is_closed();
             let Some(begin) = begin.clone().filter(|_| is_worth_retrying && attempt < MOST_ATTEMPTS) else {
                 return Err(error);
             };
@@ -197,6 +206,18 @@ impl<'connection> TransactionBuilder<'connection> {
         }
         unreachable!("the last attempt returns")
     }
+}
+
+/// The server would fold each name of the list to lower case. Those that are in quotes already are left alone.
+fn quote_names(list: &str) -> String {
+    let mut is_quoted = false;
+    let names = list.split(|character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    });
+    let quote =
+        |name: &str| if name.is_empty() || name.starts_with('"') { name.into() } else { escape_identifier(name) };
+    names.map(str::trim).map(quote).collect::<Vec<_>>().join(", ")
 }
 
 impl TransactionBuilder<'static> {

@@ -23,7 +23,7 @@ impl Connection {
     /// A handle with which another task can cancel the running statement.
     pub fn cancel_token(&mut self) -> CancelToken {
         self.reuse.begin_use();
-        let monitor = self.driver.monitor().clone();
+        let monitor = self.driver.monitor.clone();
         CancelToken { borrower: monitor.borrower(), monitor, timeout: self.context.connect_timeout }
     }
 }

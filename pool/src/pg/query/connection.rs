@@ -10,8 +10,8 @@ use pgweir_engine::{SlotId, Unfit};
 
 use super::options::Context;
 use crate::pg::driver::Driver;
-use crate::pg::error::Error;
-use crate::pg::reuse::Reuse;
+use crate::pg::error::{Error, Misuse};
+use crate::pg::reuse::{Policy, Reuse};
 use crate::pg::statements::Statements;
 
 /// One session with the server. A [`Lease`](crate::Lease) and a [`Transaction`](crate::Transaction)
@@ -60,7 +60,7 @@ impl Connection {
 
     /// The id of its process on the server. A pooler such as PgBouncer makes one up.
     pub fn backend_pid(&self) -> i32 {
-        self.driver.monitor().backend_pid()
+        self.driver.monitor.backend_pid()
     }
 
     /// A setting that the server reports, such as `server_version` or `TimeZone`.
@@ -68,7 +68,7 @@ impl Connection {
     /// Until a lease's first statement has carried the reset, one that a borrower can change is `None`.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         let is_fixed = matches!(name, "server_version" | "server_encoding" | "integer_datetimes" | "in_hot_standby");
-        if is_fixed || !self.reuse.is_reset_owed() { self.driver.session().parameter(name) } else { None }
+        if is_fixed || !self.reuse.is_reset_owed() { self.driver.session.parameter(name) } else { None }
     }
 
     /// Whether the connection is known to be lost.
@@ -88,7 +88,18 @@ impl Connection {
 
     /// Whether a transaction is open. While the connection [is busy](Self::is_busy), this may be out of date.
     pub fn in_transaction(&self) -> bool {
-        self.driver.in_transaction()
+        self.driver.transaction.is_open()
+    }
+
+    /// For a call on a pool, whose lease ends with it. Fails if the release is about to undo what the call did.
+    pub(crate) fn check_lasting_effect(&self) -> Result<(), Error> {
+        if self.in_transaction() {
+            Err(Error::new(Misuse::PoolCallLeftTransaction))
+        } else if self.reuse.policy != Policy::Keep && self.driver.session.was_only_set_up() {
+            Err(Error::new(Misuse::PoolCallHadNoEffect))
+        } else {
+            Ok(())
+        }
     }
 
     /// Ends the session, and returns when the server has let go. A statement that is still running

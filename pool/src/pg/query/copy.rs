@@ -61,7 +61,7 @@ impl Connection {
     /// If this is dropped, nothing is stored.
     pub async fn copy_in(&mut self, sql: &str) -> Result<CopyIn<'_>, Error> {
         self.start_script(sql).await?;
-        self.driver.set_open(Open::CopyIn);
+        self.driver.request.open = Open::CopyIn;
         while let Some(reply) = self.driver.next_reply().await? {
             match reply {
                 Reply::Other(Message::CopyInResponse(body)) => {
@@ -108,7 +108,7 @@ impl CopyIn<'_> {
         for piece in data.chunks(BULK_SIZE) {
             self.sent = Sent::Bytes;
             if self.gathered.is_empty() && piece.len() >= BULK_SIZE / 4 {
-                self.connection.driver.wire().copy_data(piece);
+                self.connection.driver.outbox().copy_data(piece);
             } else {
                 self.gathered.extend_from_slice(piece);
             }
@@ -156,8 +156,8 @@ impl CopyIn<'_> {
             self.gathered.put_i16(BINARY_TRAILER);
         }
         self.queue_gathered();
-        self.connection.driver.wire().copy_done();
-        self.connection.driver.set_open(Open::Nothing);
+        self.connection.driver.outbox().copy_done();
+        self.connection.driver.request.open = Open::Nothing;
         self.connection.driver.finish_request().await
     }
 
@@ -167,14 +167,14 @@ impl CopyIn<'_> {
         }
         let driver = &mut self.connection.driver;
         driver.restart_timer();
-        driver.note_private_data();
-        driver.monitor().note_activity();
-        driver.check_deadline()
+        driver.secrets.add_unseen();
+        driver.monitor.note_activity();
+        driver.timer.check_deadline()
     }
 
     fn queue_gathered(&mut self) {
         for piece in self.gathered.chunks(2 * BULK_SIZE) {
-            self.connection.driver.wire().copy_data(piece);
+            self.connection.driver.outbox().copy_data(piece);
         }
         self.gathered.clear();
     }
@@ -183,10 +183,10 @@ impl CopyIn<'_> {
         if self.gathered.len() >= BULK_SIZE {
             self.queue_gathered();
         }
-        while !self.connection.driver.wire().is_written() {
+        while !self.connection.driver.is_written() {
             self.connection.driver.wait(Until::ReadOrWritten).await?;
             while self.connection.driver.buffered_reply()?.is_some() {}
-            if self.connection.driver.has_failed() {
+            if self.connection.driver.request.failure().is_some() {
                 return self.connection.driver.finish_request().await.map(drop);
             }
         }
@@ -216,7 +216,7 @@ impl<'connection> CopyOut<'connection> {
     /// # Cancel safety
     /// No data is lost if this is dropped.
     pub async fn try_next(&mut self) -> Result<Option<Bytes>, Error> {
-        self.connection.driver.monitor().note_activity();
+        self.connection.driver.monitor.note_activity();
         self.connection.driver.restart_timer();
         while let Some(reply) = self.connection.driver.next_reply().await? {
             match reply {

@@ -22,7 +22,6 @@ pub(crate) use options::{Context, Options};
 pub use pipeline::{Pipeline, StatementResult};
 use postgres_protocol::message::backend::Message;
 use postgres_types::Type;
-pub(crate) use request::may_be_stale;
 pub use stream::RowStream;
 pub use transaction::Transaction;
 
@@ -34,7 +33,8 @@ impl Connection {
     /// Runs a statement and returns its rows.
     ///
     /// SQL given as text is parsed afresh, so it means what it would mean in `psql` at that moment.
-    /// Once the pool has seen a text, that takes one round trip. A [`Statement`] saves the parsing too.
+    /// Once the pool has seen a text, that takes one round trip, or two for a write with parameters outside a
+    /// transaction. A [`Statement`] always takes one, and saves the parsing too.
     ///
     /// # Errors
     /// As for [any call](Self#errors).
@@ -173,7 +173,7 @@ impl Connection {
             self.send_preamble().await?;
         }
         loop {
-            if let Some(notification) = self.driver.session_mut().take_notification()? {
+            if let Some(notification) = self.driver.session.take_notification()? {
                 return Ok(notification);
             }
             if self.is_busy() {
@@ -186,23 +186,32 @@ impl Connection {
 
     /// Runs a statement, and keeps at most this many of its rows.
     async fn collect(&mut self, sql: Sql<'_>, params: Params<'_>, most: usize) -> Result<Collected, Error> {
-        let columns = self.start_statement(sql, params, Reading::AtTheEnd).await?;
+        let (columns, misled) = self.start_statement(sql, params, Reading::AtTheEnd).await?;
+        let mut outcome = self.read_rows(&columns, most).await;
+        if let Some(call) = misled {
+            outcome = Box::pin(self.judge_hint(&call, params, outcome)).await;
+        }
+        let mut collected = outcome?;
+        if has_unknown_types(&collected.rows) {
+            Box::pin(self.statements.resolve_types(&mut self.driver, &mut collected.rows)).await;
+        }
+        Ok(collected)
+    }
+
+    async fn read_rows(&mut self, columns: &Arc<[Column]>, most: usize) -> Result<Collected, Error> {
         let mut collected = Collected::default();
         while let Some(reply) = self.driver.next_reply().await? {
             match reply {
                 Reply::Rows(messages, count) => {
                     let room = most - collected.rows.len();
                     if room > 0 {
-                        collected.rows.extend(Rows::read(&mut self.driver, &columns, messages, count)?.take(room));
+                        collected.rows.extend(Rows::read(&mut self.driver, columns, messages, count)?.take(room));
                     }
                     collected.count += count as u64;
                 }
                 Reply::Done(affected) => collected.affected = affected,
                 other => self.driver.pass_over(other)?,
             }
-        }
-        if has_unknown_types(&collected.rows) {
-            Box::pin(self.statements.resolve_types(&mut self.driver, &mut collected.rows)).await;
         }
         Ok(collected)
     }

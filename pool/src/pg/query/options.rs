@@ -9,7 +9,6 @@ use pgweir_engine::Nanos;
 use super::Connection;
 use crate::pg::driver::StatementLog;
 use crate::pg::error::{BoxError, Error};
-use crate::pg::reuse::Schema;
 use crate::pg::statements::{Hints, PreparedStatements};
 
 pub(crate) type PasswordSource = Arc<dyn Fn() -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync>;
@@ -52,6 +51,5 @@ pub(crate) struct Context {
     /// For each address, as in libpq. It also limits the pool's own work on an open connection.
     pub connect_timeout: Duration,
     pub hints: Arc<Hints>,
-    pub schema: Arc<Schema>,
     pub log: Arc<StatementLog>,
 }

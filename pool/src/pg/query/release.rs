@@ -12,7 +12,7 @@ use pgweir_engine::{Condition, Fitness, RetireReason, Unfit};
 use tokio::time::timeout;
 
 use super::Connection;
-use crate::pg::driver::{Parting, Peer};
+use crate::pg::driver::{Parting, Peer, Residue};
 use crate::pg::error::connect::Failure;
 use crate::pg::error::{Error, Loss, Misuse, Problem};
 use crate::pg::reuse::Policy;
@@ -29,13 +29,8 @@ impl Connection {
     /// The borrower has left. This does no I/O.
     #[inline]
     pub(crate) fn inspect(&mut self) -> Condition {
-        self.driver.set_deadline(None);
-        self.reuse.inspect(&mut self.driver)
-    }
-
-    /// Spares the next borrower a reset, after work that was all rolled back and holds no lock.
-    pub(crate) fn vouch_for_session(&mut self) {
-        self.reuse.vouch_for_session(&self.driver);
+        self.driver.timer.set_deadline(None);
+        self.reuse.inspect(&mut self.driver, self.statements.keeps_plans())
     }
 
     /// Checks that the server answers, and does the reset if one is owed. With `ask_mode`, it also
@@ -43,15 +38,10 @@ impl Connection {
     pub(crate) async fn ping(&mut self, ask_mode: bool) -> Fitness<Error> {
         self.check_answers().await?;
         self.own_work(async |connection| {
-            // While the pool was idle, a migration may have added a reader of the sequences' last values.
-            let schema = &connection.context.schema;
-            if schema.spares_sequences() {
-                schema.refresh(&mut connection.driver, false).await.map_err(unfit)?;
-            }
             if connection.reuse.is_reset_owed() {
                 connection.send_preamble().await.map_err(unfit)?;
             }
-            let is_in_doubt = ask_mode || connection.driver.session().traces.mode_reported;
+            let is_in_doubt = ask_mode || connection.driver.session.mode_sign().is_some();
             if is_in_doubt { connection.check_mode().await } else { Ok(()) }
         })
         .await
@@ -59,21 +49,21 @@ impl Connection {
 
     /// One empty query, within a limit that a live server meets however busy it is.
     pub(crate) async fn check_answers(&mut self) -> Fitness<Error> {
-        let limit = match self.driver.peer() {
-            Peer::Backend => PING_TIMEOUT + 4 * self.driver.monitor().round_trip(),
+        let limit = match self.driver.peer {
+            Peer::Backend => PING_TIMEOUT + 4 * self.driver.monitor.round_trip(),
             // Even an empty query waits in the pooler's own queue for a backend.
             Peer::Pooler => self.context.connect_timeout,
         };
         let ping = async {
-            self.driver.set_query_timeout(None);
+            self.driver.timer.set_query_timeout(None);
             self.driver.settle().await?;
             let started = Instant::now();
             self.driver.ping().await?;
-            self.driver.monitor().set_round_trip(started.elapsed());
+            self.driver.monitor.set_round_trip(started.elapsed());
             Ok(())
         };
         let answered = timeout(limit, ping).await;
-        self.driver.set_query_timeout(self.context.options.query_timeout);
+        self.driver.timer.set_query_timeout(self.context.options.query_timeout);
         answered.map_err(|_| Unfit::Retire(RetireReason::Unresponsive))?.map_err(unfit)
     }
 
@@ -81,29 +71,27 @@ impl Connection {
     pub(crate) async fn clean(&mut self, expected_in: Duration) -> Fitness<Error> {
         // A dropped statement may go on for as long as it would take to replace the connection, or
         // for as long as such statements usually need. If it is still running then, closing cancels it.
-        let mut grace = REPLACING_TAKES.0 + REPLACING_TAKES.1 * self.driver.monitor().round_trip();
+        let mut grace = REPLACING_TAKES.0 + REPLACING_TAKES.1 * self.driver.monitor.round_trip();
         if expected_in <= LONGEST_DRAIN {
             grace = grace.max(expected_in);
         }
-        self.driver.set_query_timeout(None);
+        self.driver.timer.set_query_timeout(None);
         let drained = timeout(grace, self.driver.settle()).await;
         drained.map_err(|_| Unfit::Retire(RetireReason::Cancelled))?.map_err(unfit)?;
         self.own_work(Self::undo).await
     }
 
     async fn undo(&mut self) -> Fitness<Error> {
-        let traces = self.driver.session().traces;
+        let is_mode_in_doubt = self.driver.session.mode_sign().is_some();
         // The rollback comes first, since a failed transaction would refuse the reset.
-        if self.driver.in_transaction() {
-            self.driver.run_script("ROLLBACK").await.map_err(unfit)?;
+        if self.driver.transaction.is_open() {
+            self.driver.queue_script("ROLLBACK");
+            self.driver.finish_request().await.map_err(unfit)?;
+            self.driver.settle().await.map_err(unfit)?;
         }
-        if self.reuse.policy() != Policy::Keep {
-            if traces.loaded_library {
+        if self.reuse.policy != Policy::Keep {
+            if self.driver.session.residue() == Residue::Library {
                 return Err(Unfit::Retire(RetireReason::Tainted));
-            }
-            self.context.schema.refresh(&mut self.driver, traces.may_have_changed_schema).await.map_err(unfit)?;
-            if self.reuse.must_deallocate(traces) {
-                self.driver.run_script("DEALLOCATE ALL").await.map_err(unfit)?;
             }
             self.send_preamble().await.map_err(unfit)?;
             self.run_hook().await.map_err(|failure| match self.driver.loss() {
@@ -111,17 +99,17 @@ impl Connection {
                 None => Unfit::Unclean(Error::other(failure)),
             })?;
         }
-        if traces.write_refused || traces.mode_reported { self.check_mode().await } else { Ok(()) }
+        if is_mode_in_doubt { self.check_mode().await } else { Ok(()) }
     }
 
     async fn check_mode(&mut self) -> Fitness<Error> {
         let mode = ServerMode::ask(&mut self.driver).await.map_err(unfit)?;
-        if self.reuse.mode().is_failover_to(mode) { Err(Unfit::Retire(RetireReason::Failover)) } else { Ok(()) }
+        if self.reuse.mode.is_failover_to(mode) { Err(Unfit::Retire(RetireReason::Failover)) } else { Ok(()) }
     }
 
     async fn own_work(&mut self, work: impl AsyncFnOnce(&mut Self) -> Fitness<Error>) -> Fitness<Error> {
         self.reuse.begin_use();
-        self.driver.set_query_timeout(None);
+        self.driver.timer.set_query_timeout(None);
         let limit = self.context.connect_timeout;
         timeout(limit, work(self)).await.map_err(|_| Unfit::Retire(RetireReason::Unresponsive))??;
         if self.await_next_borrower() == Parting::Cancelled {
@@ -133,7 +121,7 @@ impl Connection {
 
     fn await_next_borrower(&mut self) -> Parting {
         let parting = self.driver.end_lease();
-        self.driver.set_query_timeout(self.context.options.query_timeout);
+        self.driver.timer.set_query_timeout(self.context.options.query_timeout);
         self.reuse.cleaned(&mut self.driver);
         parting
     }
@@ -156,15 +144,13 @@ impl Connection {
 
     async fn run_hook(&mut self) -> Result<(), Failure> {
         let Some(hook) = self.context.options.after_connect.clone() else { return Ok(()) };
-        self.driver.session_mut().traces.may_have_prepared = false;
         // The connection is thrown away after a panic, so nobody sees it in a broken state.
         let outcome = AssertUnwindSafe(async { hook(self).await }).catch_unwind().await;
         outcome.map_err(|panic| Failure::from_panic(&*panic))?.map_err(Failure::Hook)?;
         self.driver.settle().await.map_err(Failure::Hook)?;
-        if self.driver.in_transaction() {
+        if self.driver.transaction.is_open() {
             return Err(Failure::Hook(Error::new(Misuse::HookLeftTransaction)));
         }
-        self.reuse.hook_ran(&self.driver);
         Ok(())
     }
 }

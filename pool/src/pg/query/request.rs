@@ -15,17 +15,12 @@ use postgres_types::Type;
 use super::Connection;
 use super::connection::Home;
 use crate::pg::driver::{BeginCall, Open, Reply};
-use crate::pg::error::{Error, Loss, check_parameter_limit, check_text};
-use crate::pg::statements::{Call, Column, Params, Reading, Shape, Sql, Statement, text};
+use crate::pg::error::{Error, Loss, Problem, check_parameter_limit, check_text};
+use crate::pg::statements::{Call, Column, Params, Reading, Risk, Shape, Sql, Statement};
+use crate::pg::text;
 
 /// After a restart, the first replacement may be another of the connections that died.
 const MOST_REPLACEMENTS: u32 = 3;
-
-/// Whether a change of schema since a statement was described, or the statement's loss, could explain this.
-pub(crate) fn may_be_stale(error: &Error) -> bool {
-    const CLASSES: [&str; 6] = ["0A", "26", "42", "22", "08P01", "XX"];
-    error.is_from_server() && error.as_db_error().is_some_and(|error| error.is_in_class(&CLASSES))
-}
 
 /// A lease's first request may move to another session if its own turns out to be dead. A `BEGIN`
 /// that was waiting to be sent must move with it.
@@ -38,7 +33,7 @@ impl Connection {
     /// Readies the connection for a call of the borrower's.
     pub(super) async fn settle(&mut self) -> Result<(), Error> {
         self.reuse.begin_use();
-        self.driver.check_deadline()?;
+        self.driver.timer.check_deadline()?;
         self.driver.settle().await?;
         self.driver.end_statement(None);
         self.statements.begin_request(&self.driver);
@@ -47,7 +42,7 @@ impl Connection {
 
     pub(super) fn note_statement(&mut self, sql: &str) {
         self.driver.begin_statement(sql);
-        self.reuse.note_statement(&mut self.driver, sql);
+        self.reuse.note_statement(sql);
     }
 
     /// Has this SQL described afresh the next time that it is run.
@@ -56,56 +51,78 @@ impl Connection {
     }
 
     fn has_preamble(&self) -> bool {
-        self.reuse.is_reset_owed() || self.driver.has_begin_to_send() || self.reuse.has_discard_to_send()
+        self.reuse.is_reset_owed() || self.driver.transaction.has_begin_to_send()
     }
 
-    pub(super) fn queue_preamble(&mut self) -> Result<(), Error> {
-        self.reuse.queue_reset(&mut self.driver);
-        self.driver.queue_begin()?;
-        self.reuse.queue_discard(&mut self.driver);
-        Ok(())
+    /// `is_own_step` says that the borrower's statement will follow only in a later round trip.
+    pub(super) fn queue_preamble(&mut self, is_own_step: bool) -> Result<(), Error> {
+        let Self { driver, statements, reuse, .. } = self;
+        let is_first = !driver.is_busy();
+        let holds_backend = driver.transaction.is_open() || driver.request.open == Open::Pipeline;
+        reuse.queue_reset(driver, statements.keeps_plans(), is_own_step && !holds_backend);
+        if is_first {
+            statements.queue_closes(driver);
+        }
+        for setting in driver.transaction.deferred_begin().iter().flat_map(|begin| &begin.settings) {
+            reuse.note_arguments("set_config", setting);
+        }
+        driver.queue_begin()
     }
 
-    /// The same in front of a step that only describes the borrower's statement.
-    fn queue_preamble_to_describe(&mut self) -> Result<(), Error> {
-        let keeps_backend = self.driver.in_transaction() || self.driver.open() == Open::Pipeline;
-        self.reuse.queue_reset_before_own_step(&mut self.driver, keeps_backend);
-        self.driver.queue_begin()
+    pub(super) fn queue_call(&mut self, sql: &str, call: &Call, is_parsed: bool) -> Result<Shape, Error> {
+        self.queue_preamble(false)?;
+        self.reuse.note_arguments(sql, call.arguments());
+        Ok(self.statements.queue(&mut self.driver, sql, call, is_parsed))
     }
 
-    pub(super) async fn describe_call(&mut self, sql: Sql<'_>, params: Params<'_>) -> Result<Call, Error> {
+    pub(super) async fn describe_call(&mut self, sql: Sql<'_>, params: Params<'_>) -> Result<(Call, Statement), Error> {
         check_parameter_limit(params.len())?;
         check_text(sql.text())?;
-        self.queue_preamble_to_describe()?;
+        self.queue_preamble(true)?;
         self.statements.describe_call(&mut self.driver, sql, params).await
     }
 
     /// Sends a statement, and returns its columns once the server has accepted it.
+    ///
+    /// If it went by a hint that was wrong, the call is returned too. Its caller must read the
+    /// replies to their end, and then [`judge_hint`](Self::judge_hint).
     pub(super) async fn start_statement(
         &mut self,
         sql: Sql<'_>,
         params: Params<'_>,
         reading: Reading,
-    ) -> Result<Arc<[Column]>, Error> {
+    ) -> Result<(Arc<[Column]>, Option<Box<Call>>), Error> {
         let mut retry = self.begin_request(sql.text()).await?;
-        let mut recalled = self.statements.recall(sql, params, reading);
+        let risk = if self.in_transaction() { Risk::RollsBack } else { Risk::Commits };
+        let mut recalled = self.statements.recall(sql, params, reading, risk);
         loop {
-            let from_memory = recalled.is_some() && (!params.is_empty() || self.statements.stays_prepared(sql));
-            let error = match self.send_statement(sql, params, recalled.take()).await {
-                Ok(columns) => return Ok(columns),
+            let sent = self.send_statement(sql, params, recalled.as_ref()).await;
+            let (call, has_wrong_hint) = (recalled.take(), self.driver.request.wrong_hint().is_some());
+            if let Some(hint) = call.as_ref().and_then(Call::statement).filter(|_| has_wrong_hint) {
+                self.statements.hints.distrust(hint);
+            }
+            let error = match sent {
+                Ok(columns) => return Ok((columns, call.filter(|_| has_wrong_hint).map(Box::new))),
                 Err(error) => error,
             };
-            let is_stale = from_memory && self.driver.never_ran() && may_be_stale(&error);
-            if is_stale {
-                self.statements.forget(sql.text());
-            }
-            // Inside a transaction, the error has already failed it.
-            if is_stale && !self.driver.in_transaction() {
-                self.settle().await?;
-                self.note_statement(sql.text());
-            } else {
+            let is_stale = self.driver.request.never_ran()
+                && match call {
+                    Some(_) if has_wrong_hint => error.is_from_server(),
+                    Some(_) => self.statements.stays_prepared(sql) && error.may_be_stale(),
+                    None => false,
+                };
+            if !is_stale {
                 Box::pin(self.replace_or_fail(&mut retry, sql.text(), error)).await?;
+                continue;
             }
+            self.statements.forget(sql.text());
+            // The error has failed the transaction, so it is too late to try again.
+            if self.in_transaction() {
+                self.driver.request.forget_hints();
+                return Err(if has_wrong_hint { Error::new(Problem::TypesChanged) } else { error });
+            }
+            self.settle().await?;
+            self.note_statement(sql.text());
         }
     }
 
@@ -113,28 +130,53 @@ impl Connection {
         &mut self,
         sql: Sql<'_>,
         params: Params<'_>,
-        recalled: Option<Call>,
+        recalled: Option<&Call>,
     ) -> Result<Arc<[Column]>, Error> {
-        let call = match recalled {
-            Some(call) => call,
-            None => Box::pin(self.describe_call(sql, params)).await?,
+        let shape = match recalled {
+            Some(call) => self.queue_call(sql.text(), call, false)?,
+            None => {
+                let (call, _) = Box::pin(self.describe_call(sql, params)).await?;
+                self.queue_call(sql.text(), &call, false)?
+            }
         };
-        self.queue_preamble()?;
-        let shape = self.statements.queue(&mut self.driver, sql.text(), &call, false);
-        drop(call);
         self.driver.ask_for_replies();
-        // The first reply is the acknowledgement, and the second is the description.
-        self.driver.next_reply().await?;
+        // A statement is described before it is acknowledged, and a portal afterwards.
+        let (mut description, mut awaited) = (None, if matches!(shape, Shape::Known(_)) { 1 } else { 2 });
+        while awaited > 0 {
+            match self.driver.next_reply().await? {
+                Some(Reply::WrongHint) => continue,
+                Some(Reply::Other(Message::RowDescription(body))) => description = Some(body),
+                _ => {}
+            }
+            awaited -= 1;
+        }
         match shape {
             Shape::Known(columns) => Ok(columns),
             Shape::Described(parsed) => {
-                let description = match self.driver.next_reply().await? {
-                    Some(Reply::Other(Message::RowDescription(body))) => Some(body),
-                    _ => None,
-                };
                 self.statements.described(&mut self.driver, parsed.as_ref(), description.as_ref())
             }
         }
+    }
+
+    /// A statement has run by a hint that was wrong. Its outcome stands if the true types would have changed nothing.
+    pub(super) async fn judge_hint<T>(
+        &mut self,
+        call: &Call,
+        params: Params<'_>,
+        outcome: Result<T, Error>,
+    ) -> Result<T, Error> {
+        let types = self.driver.request.wrong_hint().unwrap_or_default().to_vec();
+        let was_cut_short = outcome.as_ref().is_err_and(|error| !error.is_from_server());
+        if was_cut_short || self.statements.is_unaffected(&mut self.driver, call, types, params).await {
+            self.driver.request.forget_hints();
+            return outcome;
+        }
+        if outcome.is_ok() && !self.in_transaction() {
+            return Err(Error::new(Problem::RanWithOldTypes));
+        }
+        // With a wrong hint on record, this fails the transaction.
+        self.driver.settle().await?;
+        Err(Error::new(Problem::TypesChanged))
     }
 
     /// Sends SQL by the simple protocol, which takes several statements and no parameters.
@@ -153,14 +195,14 @@ impl Connection {
         }
         self.driver.queue_script(sql);
         if text::mentions(sql, "stdin") {
-            self.driver.set_open(Open::CopyIn);
+            self.driver.request.open = Open::CopyIn;
         }
         Ok(())
     }
 
     /// One round trip, which carries the preamble if there is one.
     pub(super) async fn send_preamble(&mut self) -> Result<(), Error> {
-        self.queue_preamble()?;
+        self.queue_preamble(false)?;
         if self.driver.is_busy() {
             self.driver.ask_for_replies();
             return self.driver.finish_request().await.map(drop);
@@ -173,7 +215,7 @@ impl Connection {
         check_text(sql)?;
         let mut retry = self.begin_request(sql).await?;
         loop {
-            let described = match self.queue_preamble_to_describe() {
+            let described = match self.queue_preamble(true) {
                 Ok(()) => self.statements.describe(&mut self.driver, sql, declared, true).await,
                 Err(error) => Err(error),
             };
@@ -191,7 +233,7 @@ impl Connection {
         let is_replaceable = self.reuse.is_unused() && self.home.as_ref().is_some_and(|home| home.supplier.is_some());
         let mut retry = Retry {
             replacements_left: if is_replaceable { MOST_REPLACEMENTS } else { 0 },
-            begin: self.driver.deferred_begin().cloned(),
+            begin: self.driver.transaction.deferred_begin().cloned(),
         };
         self.settle().await?;
         self.note_statement(sql);
@@ -208,7 +250,7 @@ impl Connection {
     /// request met, the pool supplies another connection, and the borrower is none the wiser.
     async fn replace_or_fail(&mut self, retry: &mut Retry, sql: &str, error: Error) -> Result<(), Error> {
         self.driver.end_statement(Some(&error));
-        let loss = self.driver.loss().filter(|loss| loss.is_accident() && self.driver.never_ran());
+        let loss = self.driver.loss().filter(|loss| loss.is_accident() && self.driver.request.never_ran());
         let (Some(loss), Some(Home { slot, supplier: Some(supplier) }), 1..) =
             (loss, &self.home, retry.replacements_left)
         else {
@@ -220,11 +262,11 @@ impl Connection {
             Loss::ResetFailed(_) => Unfit::Unclean(error),
             _ => Unfit::Retire(RetireReason::Broken),
         };
-        let replacement = supplier.replace(*slot, unfit, self.driver.time_left()).await?;
+        let replacement = supplier.replace(*slot, unfit, self.driver.timer.time_left()).await?;
         let dead = std::mem::replace(self, replacement);
-        self.driver.set_deadline(dead.driver.deadline().cloned());
+        self.driver.timer.set_deadline(dead.driver.timer.deadline().cloned());
         if let Some(begin) = &retry.begin {
-            self.driver.defer_begin(begin.clone());
+            self.driver.transaction.begin(begin.clone());
         }
         self.settle().await?;
         self.note_statement(sql);

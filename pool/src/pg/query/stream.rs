@@ -12,7 +12,7 @@ use futures_util::Stream;
 
 use super::{Connection, Held};
 use crate::pg::driver::{Driver, Reply};
-use crate::pg::error::{Error, Misuse};
+use crate::pg::error::Error;
 use crate::pg::statements::{Column, Params, Reading, Row, Rows, Sql, ToStatement};
 
 /// The rows of a running statement, as a [`Stream`] or through [`try_next`](Self::try_next).
@@ -21,16 +21,16 @@ use crate::pg::statements::{Column, Params, Reading, Row, Rows, Sql, ToStatement
 /// the statement. One from [`Pool::query_stream`](crate::Pool::query_stream) owns its lease, and
 /// releases it after the last row.
 pub struct RowStream<'connection> {
-    progress: Progress<'connection>,
+    state: State<'connection>,
     columns: Arc<[Column]>,
     arrived: Option<Rows>,
     rows_affected: Option<u64>,
-    /// Nobody could commit a transaction that this statement began, since the lease ends with it.
-    must_not_begin: bool,
+    /// The lease ends with the statement, and is in no transaction.
+    is_pool_call: bool,
 }
 
 #[derive(Debug)]
-enum Progress<'connection> {
+enum State<'connection> {
     Running(Held<'connection>),
     Ended(Result<(), Error>),
 }
@@ -61,15 +61,10 @@ impl<'connection> RowStream<'connection> {
         sql: Sql<'_>,
         params: Params<'_>,
     ) -> Result<Self, Error> {
-        let must_not_begin = matches!(connection, Held::Owned(_)) && !connection.in_transaction();
-        let columns = connection.start_statement(sql, params, Reading::Streaming).await?;
-        Ok(Self {
-            progress: Progress::Running(connection),
-            columns,
-            arrived: None,
-            rows_affected: None,
-            must_not_begin,
-        })
+        let is_pool_call = matches!(connection, Held::Owned(_)) && !connection.in_transaction();
+        // Text is described before a stream, so no hint is left to judge.
+        let (columns, _) = connection.start_statement(sql, params, Reading::Streaming).await?;
+        Ok(Self { state: State::Running(connection), columns, arrived: None, rows_affected: None, is_pool_call })
     }
 
     /// The next row. The statement has succeeded only once this returns `Ok(None)`.
@@ -85,7 +80,7 @@ impl<'connection> RowStream<'connection> {
 
         impl Drop for Guard<'_, '_> {
             fn drop(&mut self) {
-                if let Progress::Running(connection) = &mut self.0.progress {
+                if let State::Running(connection) = &mut self.0.state {
                     connection.driver.stop_waiting();
                 }
             }
@@ -97,12 +92,13 @@ impl<'connection> RowStream<'connection> {
 
     #[inline]
     fn poll_row(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Row>, Error>> {
-        let driver = match &mut self.progress {
-            Progress::Running(connection) => &mut connection.driver,
-            Progress::Ended(outcome) => return Poll::Ready(outcome.clone().map(|()| None)),
+        let connection = match &mut self.state {
+            State::Running(connection) => connection,
+            State::Ended(outcome) => return Poll::Ready(outcome.clone().map(|()| None)),
         };
+        let driver = &mut connection.driver;
         if let Some(row) = self.arrived.as_mut().and_then(Rows::next) {
-            driver.monitor().note_activity();
+            driver.monitor.note_activity();
             return Poll::Ready(Ok(Some(row)));
         }
         // With no row left that shares it, the buffer can be read into again.
@@ -110,10 +106,8 @@ impl<'connection> RowStream<'connection> {
         driver.restart_timer();
         match ready!(poll_rows(driver, context, &self.columns, &mut self.rows_affected)) {
             Ok(Some(rows)) => self.arrived = Some(rows),
-            Ok(None) if self.must_not_begin && driver.in_transaction() => {
-                self.progress = Progress::Ended(Err(Error::new(Misuse::PoolCallLeftTransaction)));
-            }
-            ended => self.progress = Progress::Ended(ended.map(drop)),
+            Ok(None) if self.is_pool_call => self.state = State::Ended(connection.check_lasting_effect()),
+            ended => self.state = State::Ended(ended.map(drop)),
         }
         self.poll_row(context)
     }
@@ -153,7 +147,7 @@ fn poll_rows(
 /// Shows none of the rows.
 impl fmt::Debug for RowStream<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("RowStream").field("progress", &self.progress).finish_non_exhaustive()
+        formatter.debug_struct("RowStream").field("state", &self.state).finish_non_exhaustive()
     }
 }
 
@@ -162,7 +156,7 @@ impl Stream for RowStream<'_> {
     type Item = Result<Row, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if matches!(self.progress, Progress::Ended(_)) {
+        if matches!(self.state, State::Ended(_)) {
             return Poll::Ready(None);
         }
         self.poll_row(context).map(Result::transpose)

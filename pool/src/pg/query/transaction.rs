@@ -6,10 +6,10 @@ use std::ops::{Deref, DerefMut};
 use postgres_protocol::escape::escape_identifier;
 
 use super::{Connection, Held};
-use crate::pg::driver::BeginCall;
-use crate::pg::error::{Error, Problem};
+use crate::pg::driver::{BeginCall, Work};
+use crate::pg::error::{Error, Misuse, Problem};
+use crate::pg::wire::outbox::NO_ARGUMENTS;
 use crate::pg::wire::replies::Owner;
-use crate::pg::wire::send::NO_ARGUMENTS;
 
 /// An open transaction, or a savepoint within one. It dereferences to its [`Connection`].
 ///
@@ -32,16 +32,15 @@ impl<'connection> Transaction<'connection> {
     }
 
     pub(super) fn begin_again(&mut self, begin: BeginCall) {
-        self.driver.defer_begin(begin);
-        self.driver.session_mut().traces.committed = false;
+        self.driver.transaction.begin(begin);
         self.ended = false;
     }
 
     /// Commits, or releases the savepoint.
     ///
     /// # Errors
-    /// [`RolledBack`](crate::ErrorKind::RolledBack) if a statement in it had failed. The server itself
-    /// would roll back and report no error. [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) if the
+    /// [`RolledBack`](crate::ErrorKind::RolledBack) if a statement in it had failed, or was a `ROLLBACK`. The server
+    /// itself would report no error. [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) if the
     /// connection is lost during the commit.
     ///
     /// # Cancel safety
@@ -51,30 +50,35 @@ impl<'connection> Transaction<'connection> {
     }
 
     pub(super) async fn commit_in_place(&mut self) -> Result<(), Error> {
-        if self.driver.deferred_begin().is_some() {
+        if self.driver.transaction.deferred_begin().is_some() {
             self.queue_rollback();
             return Ok(());
         }
         self.settle().await?;
-        // With no transaction open, the server would only warn, and then report a commit.
-        if !self.in_transaction() && !self.driver.session().traces.committed {
-            self.ended = true;
-            return Err(Error::new(Problem::RolledBack));
-        }
-        if self.driver.in_failed_transaction() {
-            self.queue_rollback();
+        // With no transaction open, or with a failed one, the server would answer a `COMMIT` with no error.
+        let refusal = match self.driver.transaction.work() {
+            Some(Work::Prepared) => Some(Misuse::CommitAfterPrepare.into()),
+            Some(Work::Pending | Work::Committed) if !self.driver.transaction.has_failed() => None,
+            _ => Some(Problem::RolledBack),
+        };
+        if let Some(problem) = refusal {
+            if self.in_transaction() {
+                self.queue_rollback()
+            } else {
+                self.end()
+            }
             self.settle().await?;
-            return Err(Error::new(Problem::RolledBack));
+            return Err(Error::new(problem));
         }
         let sql =
             self.savepoint.as_ref().map_or("COMMIT".into(), |name| Cow::from(format!("RELEASE SAVEPOINT {name}")));
         // The connection is settled, so the statement is queued before anything here can be dropped.
-        self.ended = true;
+        self.end();
         self.note_statement(&sql);
         // By the extended protocol, because its first reply shows whether the server got as far as the commit.
-        self.driver.wire().run_unnamed(&sql, NO_ARGUMENTS, Owner::Caller);
+        self.driver.outbox().run_unnamed(&sql, NO_ARGUMENTS, Owner::Caller);
         let could_commit = self.savepoint.is_none();
-        self.driver.statement_queued(could_commit, false);
+        self.driver.request.statement_queued(could_commit);
         self.driver.ask_for_replies();
         self.driver.finish_request().await.map(drop)
     }
@@ -89,7 +93,7 @@ impl<'connection> Transaction<'connection> {
     pub async fn rollback(mut self) -> Result<(), Error> {
         self.queue_rollback();
         // Past its deadline, a wait would only cancel the rollback.
-        if self.driver.check_deadline().is_err() { Ok(()) } else { self.settle().await }
+        if self.driver.timer.check_deadline().is_err() { Ok(()) } else { self.settle().await }
     }
 
     /// Starts a savepoint with this name. [`transaction`](Connection::transaction) makes one up.
@@ -110,12 +114,25 @@ impl<'connection> Transaction<'connection> {
     }
 
     pub(super) fn queue_rollback(&mut self) {
-        if !std::mem::replace(&mut self.ended, true) {
-            let sql = match &self.savepoint {
-                Some(name) => Cow::from(format!("ROLLBACK TO SAVEPOINT {name}; RELEASE SAVEPOINT {name}")),
-                None => "ROLLBACK".into(),
-            };
-            self.connection.driver.queue_rollback(&sql, self.savepoint.is_some());
+        if self.ended {
+            return;
+        }
+        let driver = &mut self.connection.driver;
+        match &self.savepoint {
+            None => driver.queue_rollback("ROLLBACK", false),
+            // A savepoint is gone with the transaction that it was in.
+            Some(_) if !driver.transaction.is_open() || driver.transaction.work() == Some(Work::RolledBack) => {}
+            Some(name) => {
+                driver.queue_rollback(&format!("ROLLBACK TO SAVEPOINT {name}; RELEASE SAVEPOINT {name}"), true)
+            }
+        }
+        self.end();
+    }
+
+    fn end(&mut self) {
+        self.ended = true;
+        if self.savepoint.is_none() {
+            self.driver.transaction.end();
         }
     }
 }

@@ -1,14 +1,25 @@
-//! What the whole pool remembers of the SQL that it has seen, so that a call needs no round trip to describe it.
+//! Saves the round trip that would ask for the types of a statement's parameters.
+//!
+//! A Rust value can be encoded only for a given SQL type, and only the server knows the types. So the types
+//! that a text had last time serve as a *hint*. A migration or another `search_path` can make a hint wrong,
+//! so it is always checked. The statement is sent with its types left open, and with a Describe. The server
+//! infers what it would on a first call, and says so in the same round trip.
+//!
+//! By then the statement has run. So a hint is used only where a wrong one can be taken back: see [`Risk`].
+
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use pgweir_engine::Mutex;
-use postgres_types::Oid;
+use postgres_types::{Oid, Type};
 
 use super::arguments::{self, Params};
+use super::is_built_in;
 use super::lru::Lru;
 use super::statement::{Sql, Statement, holds_composite};
 use crate::pg::error::{Error, check_text};
-use crate::pg::wire::send::NO_ARGUMENTS;
+use crate::pg::text;
+use crate::pg::wire::outbox::NO_ARGUMENTS;
 
 const MOST_STATEMENTS: usize = 4096;
 
@@ -27,6 +38,18 @@ pub enum PreparedStatements {
     Unnamed,
 }
 
+/// What a wrong hint would cost where a statement is about to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Risk {
+    /// It commits before the check, so only a plain read may use its hint.
+    Commits,
+    /// It can be rolled back.
+    RollsBack,
+    /// The same in a pipeline, which keeps no values to encode again, and so fails even if they would have come
+    /// out the same. Tenants with a schema each have their own enums, so only built-in types are hinted.
+    FailsPipeline,
+}
+
 /// A statement with its parameters encoded, ready to be sent on any of the pool's connections.
 pub(crate) struct Call {
     pub(super) target: Target,
@@ -34,8 +57,10 @@ pub(crate) struct Call {
 }
 
 pub(super) enum Target {
-    /// To be parsed afresh, with these types named.
+    /// To be parsed afresh, with the types that the server has just named.
     Text(Vec<Oid>),
+    /// To be parsed afresh with its types open, and checked against these.
+    Hinted(Statement, Arc<[Oid]>),
     Prepared(Statement),
 }
 
@@ -46,6 +71,14 @@ impl Call {
         Ok(Self { target: Target::Prepared(statement.clone()), arguments })
     }
 
+    /// `None` if the values do not suit the hint. Describing the statement then shows whose mistake that is.
+    pub fn hinted(hint: &Statement, params: Params<'_>) -> Option<Self> {
+        // A composite's fields can change while its id stays the same, so the check would not notice.
+        let types = Some(hint.params()).filter(|types| !types.iter().any(holds_composite))?;
+        let target = Target::Hinted(hint.clone(), types.iter().map(Type::oid).collect());
+        Some(Self { target, arguments: arguments::encode_by_hint(types, params)? })
+    }
+
     pub fn internal(statement: Statement) -> Self {
         Self { target: Target::Prepared(statement), arguments: NO_ARGUMENTS.into() }
     }
@@ -53,15 +86,19 @@ impl Call {
     /// The same call as text, to be parsed afresh with its parameters' types named.
     pub(super) fn into_text(self) -> Self {
         let Target::Prepared(statement) = &self.target else { return self };
-        Self { target: Target::Text(statement.params().iter().map(|sql_type| sql_type.oid()).collect()), ..self }
+        Self { target: Target::Text(statement.params().iter().map(Type::oid).collect()), ..self }
     }
 
+    /// What was remembered in order to encode it, if anything.
     pub fn statement(&self) -> Option<&Statement> {
-        if let Target::Prepared(statement) = &self.target { Some(statement) } else { None }
+        match &self.target {
+            Target::Prepared(statement) | Target::Hinted(statement, _) => Some(statement),
+            Target::Text(_) => None,
+        }
     }
 
-    pub fn size(&self) -> usize {
-        self.arguments.len()
+    pub fn arguments(&self) -> &[u8] {
+        &self.arguments
     }
 
     /// The arguments start with their count.
@@ -71,13 +108,27 @@ impl Call {
 
     /// Given that both have the same text, whether one parse of it would serve both.
     pub fn can_share_parse_with(&self, other: &Self) -> bool {
-        matches!((&self.target, &other.target), (Target::Text(own), Target::Text(others)) if own == others)
+        match (&self.target, &other.target) {
+            (Target::Text(own), Target::Text(others)) => own == others,
+            (Target::Hinted(_, own), Target::Hinted(_, others)) => own == others,
+            _ => false,
+        }
     }
 }
 
+/// One of these is shared by all the connections of a pool.
 pub(crate) struct Hints {
     pub(super) choice: PreparedStatements,
-    statements: Mutex<Lru<()>>,
+    statements: Mutex<Lru<Trust>>,
+}
+
+/// Where a text's hint may be used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Anywhere,
+    WhereItRollsBack,
+    /// It has been seen with two sets of types, and might go back and forth.
+    Nowhere,
 }
 
 impl Hints {
@@ -86,22 +137,30 @@ impl Hints {
     }
 
     /// Encodes a call from memory. `None` means that the server must describe the statement first.
-    pub fn call(&self, sql: Sql<'_>, params: Params<'_>) -> Option<Call> {
+    pub fn call(&self, sql: Sql<'_>, params: Params<'_>, risk: Risk) -> Option<Call> {
         let prepared = |statement: &Statement| {
             let is_current = !statement.params().iter().any(holds_composite);
             is_current.then(|| Call::prepared(statement, params).ok())?
         };
-        let (types, arguments) = match sql {
-            Sql::Prepared(statement) => return prepared(statement),
-            Sql::Text(text) if self.choice == PreparedStatements::Named => return prepared(&self.get(text)?),
-            // Without a `$` it has no parameters, so there is nothing to ask about.
-            Sql::Text(text) if params.is_empty() && !text.contains('$') => {
+        match sql {
+            Sql::Prepared(statement) => prepared(statement),
+            Sql::Text(text) if self.choice == PreparedStatements::Named => prepared(&self.get(text)?),
+            // With no values, nothing can be encoded for the wrong type. A `$` may mean that some were forgotten.
+            Sql::Text(text) if params.is_empty() => {
                 check_text(text).ok()?;
-                arguments::encode_by_hint(&[], &[])?
+                let takes_none = !text.contains('$') || self.get(text)?.params().is_empty();
+                takes_none.then(|| Call { target: Target::Text(Vec::new()), arguments: NO_ARGUMENTS.into() })
             }
-            Sql::Text(text) => arguments::encode_by_hint(self.get(text)?.params(), params)?,
-        };
-        Some(Call { target: Target::Text(types), arguments })
+            Sql::Text(text) => {
+                let (hint, trust) = self.statements.lock().get(text)?.clone();
+                let is_usable = match risk {
+                    Risk::Commits => trust == Trust::Anywhere,
+                    Risk::RollsBack => trust != Trust::Nowhere,
+                    Risk::FailsPipeline => trust != Trust::Nowhere && hint.params().iter().all(is_built_in),
+                };
+                is_usable.then(|| Call::hinted(&hint, params))?
+            }
+        }
     }
 
     pub(super) fn get(&self, sql: &str) -> Option<Statement> {
@@ -109,10 +168,27 @@ impl Hints {
     }
 
     pub(super) fn remember(&self, statement: &Statement) {
-        self.statements.lock().insert(statement, (), drop);
+        let same_types =
+            |old: &Statement| old.params().iter().map(Type::oid).eq(statement.params().iter().map(Type::oid));
+        let earlier = self.statements.lock().get(statement).cloned();
+        let trust = match earlier {
+            Some((old, trust)) if same_types(&old) => trust,
+            Some(_) => Trust::Nowhere,
+            None if text::is_plain_read(statement) => Trust::Anywhere,
+            None => Trust::WhereItRollsBack,
+        };
+        self.statements.lock().insert(statement, trust, drop);
     }
 
+    /// The server has inferred other types than the hint's.
+    pub fn distrust(&self, hint: &Statement) {
+        self.statements.lock().insert(hint, Trust::Nowhere, drop);
+    }
+
+    /// Only where all text stays prepared, since nothing else shows that such a statement is out of date.
     pub(super) fn forget(&self, sql: &str) {
-        self.statements.lock().remove(sql);
+        if self.choice == PreparedStatements::Named {
+            self.statements.lock().remove(sql);
+        }
     }
 }

@@ -11,36 +11,37 @@ mod lru;
 mod prepared;
 mod row;
 mod statement;
-pub(crate) mod text;
 mod types;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use arguments::Params;
 use fallible_iterator::FallibleIterator;
 pub use hints::PreparedStatements;
 use hints::Target;
-pub(crate) use hints::{Call, Hints};
+pub(crate) use hints::{Call, Hints, Risk};
 use postgres_protocol::message::backend::{Message, RowDescriptionBody};
 use postgres_types::{Oid, Type};
-use prepared::{Entry, Prepared, Progress};
+use prepared::{Entry, Prepared, Stage};
 pub(crate) use row::Rows;
 pub use row::{Row, RowIndex};
+use statement::Described;
 pub use statement::{Column, Sql, Statement, ToStatement};
-use statement::{Described, holds_composite};
 use types::{Types, is_placeholder};
 
 use super::driver::{Driver, Peer, Reply};
 use super::error::{Error, Violation};
+use super::text;
+use super::wire::outbox::UNNAMED;
 use super::wire::replies::Owner;
-use super::wire::send::UNNAMED;
 
 /// Wider results are rare, and an idle connection should not hold on to their columns.
 const MOST_COLUMNS_KEPT: usize = 32;
 
 /// What one connection knows about statements.
 pub(crate) struct Statements {
-    hints: Arc<Hints>,
+    pub hints: Arc<Hints>,
     prepared: Prepared,
     types: Types,
     /// The columns of the last result. The next often has the same, and can then share them.
@@ -93,20 +94,34 @@ impl Statements {
     }
 
     fn refresh(&mut self, driver: &Driver) {
-        let session = driver.session();
-        if std::mem::replace(&mut self.deallocations, session.deallocations()) != self.deallocations {
-            self.prepared.clear();
-        }
-        if std::mem::replace(&mut self.type_changes, session.type_changes()) != self.type_changes {
+        self.forget_deallocated(driver);
+        if std::mem::replace(&mut self.type_changes, driver.session.type_changes()) != self.type_changes {
             self.types.clear();
         }
         self.types.refresh();
     }
 
+    fn forget_deallocated(&mut self, driver: &Driver) {
+        let seen = std::mem::replace(&mut self.deallocations, driver.session.deallocations());
+        if seen != self.deallocations && self.can_name(driver) {
+            self.prepared.clear();
+        }
+    }
+
+    /// Whether the user has asked for plans to be kept on this connection, by preparing a statement.
+    pub fn keeps_plans(&self) -> bool {
+        self.prepared.keeps_users() || self.hints.choice == PreparedStatements::Named
+    }
+
+    /// After an error the server skips a Close too. So they are sent only in front of a request's statements.
+    pub fn queue_closes(&mut self, driver: &mut Driver) {
+        self.prepared.queue_closes(driver.outbox());
+    }
+
     /// Whether the server may keep statements for us.
     pub fn can_name(&self, driver: &Driver) -> bool {
         match self.hints.choice {
-            PreparedStatements::Auto => driver.peer() == Peer::Backend,
+            PreparedStatements::Auto => driver.peer == Peer::Backend,
             choice => choice == PreparedStatements::Named,
         }
     }
@@ -122,23 +137,23 @@ impl Statements {
     }
 
     /// Encodes a call from memory. `None` means that the server must [`describe`](Self::describe) it first.
-    pub fn recall(&mut self, sql: Sql<'_>, params: Params<'_>, reading: Reading) -> Option<Call> {
+    pub fn recall(&mut self, sql: Sql<'_>, params: Params<'_>, reading: Reading, risk: Risk) -> Option<Call> {
         // The connection's own copy may have been prepared again since the caller's was made.
         let own = if self.stays_prepared(sql) { self.cached(sql) } else { None };
         let columns_will_be_known = match reading {
             Reading::AtTheEnd => true,
             // A later statement could change a composite's fields, so they must be looked up beforehand.
             Reading::InPipeline => match own.clone().or_else(|| self.hints.get(sql.text())) {
-                Some(seen) => !seen.columns().iter().map(Column::type_).any(holds_composite),
+                Some(seen) => !seen.returns_composite(),
                 None => matches!(sql, Sql::Prepared(_)) || !text::is_query(sql.text()),
             },
             // No type can be looked up while rows arrive, so the columns must be certain already.
             Reading::Streaming => {
                 let entry = own.as_ref().and_then(|own| self.prepared.get(own));
-                entry.is_some_and(|(_, entry)| matches!(entry.progress, Progress::Fixed(_)))
+                entry.is_some_and(|(_, entry)| matches!(entry.stage, Stage::Fixed(_)))
             }
         };
-        columns_will_be_known.then(|| self.hints.call(own.as_ref().map_or(sql, Sql::Prepared), params))?
+        columns_will_be_known.then(|| self.hints.call(own.as_ref().map_or(sql, Sql::Prepared), params, risk))?
     }
 
     /// Asks the server for a statement's types, and encodes a call with them. No reply may be owed,
@@ -148,16 +163,36 @@ impl Statements {
         driver: &mut Driver,
         sql: Sql<'_>,
         params: Params<'_>,
-    ) -> Result<Call, Error> {
+    ) -> Result<(Call, Statement), Error> {
         let keep = self.stays_prepared(sql);
         let mut statement = self.describe(driver, sql.text(), sql.declared(), keep).await?;
+        let mut call = Call::prepared(&statement, params);
         // An enum may have gained a label since it was looked up.
-        if !statement.params().iter().all(is_built_in) && Call::prepared(&statement, params).is_err() {
+        if call.is_err() && !statement.params().iter().all(is_built_in) {
             self.types.clear();
             statement = self.describe(driver, sql.text(), sql.declared(), keep).await?;
+            call = Call::prepared(&statement, params);
         }
-        let call = Call::prepared(&statement, params)?;
-        Ok(if keep { call } else { call.into_text() })
+        let call = call?;
+        Ok((if keep { call } else { call.into_text() }, statement))
+    }
+
+    /// Whether a hinted call would have been the same bytes if it had been encoded for these types.
+    pub async fn is_unaffected(
+        &mut self,
+        driver: &mut Driver,
+        call: &Call,
+        oids: Vec<Oid>,
+        params: Params<'_>,
+    ) -> bool {
+        // After a failure nothing can be looked up, and only the types that are known already can be tried.
+        if driver.request.failure().is_none()
+            && let Err(error) = self.types.learn(driver, oids.clone()).await
+        {
+            tracing::warn!(target: "pgweir", %error, "could not look up the type of a parameter");
+        }
+        let types: Vec<_> = oids.into_iter().map(|oid| self.types.get(oid)).collect();
+        !types.iter().any(is_placeholder) && arguments::encode_by_hint(&types, params).as_ref() == Some(&call.arguments)
     }
 
     /// Takes one round trip, and more for types that are not known. With `keep`, the statement stays prepared.
@@ -169,12 +204,11 @@ impl Statements {
         keep: bool,
     ) -> Result<Statement, Error> {
         self.refresh(driver);
-        self.prepared.queue_closes(driver.wire());
         let name = if keep && self.can_name(driver) { self.prepared.new_name(sql.len()) } else { None };
         // If this future is dropped, nothing else will know the name.
         self.prepared.close_later(name.clone());
-        driver.wire().parse(name.as_deref().unwrap_or(UNNAMED), sql, declared.iter().map(Type::oid), Owner::Caller);
-        driver.wire().describe_statement(name.as_deref().unwrap_or(UNNAMED));
+        driver.outbox().parse(name.as_deref().unwrap_or(UNNAMED), sql, declared.iter().map(Type::oid), Owner::Caller);
+        driver.outbox().describe_statement(name.as_deref().unwrap_or(UNNAMED));
         driver.ask_for_replies();
 
         let (mut parameters, mut description) = (Vec::new(), None);
@@ -194,14 +228,15 @@ impl Statements {
             declared: declared.into(),
             parameters: parameters.into_iter().map(|oid| self.types.get(oid)).collect(),
             columns: self.with_known_types(&columns),
+            is_internal: false,
         }));
         if declared.is_empty() {
             self.hints.remember(&statement);
         }
         if keep {
             self.prepared.claim(name.as_ref());
-            let progress = progress_once_parsed(driver, &statement, &columns, name.is_some());
-            self.prepared.insert(&statement, Entry { name, progress });
+            let stage = stage_once_parsed(driver, &statement, &columns, name.is_some());
+            self.prepared.insert(&statement, Entry { name, stage });
         }
         Ok(statement)
     }
@@ -210,12 +245,20 @@ impl Statements {
     /// the same text and parameter types, so that its Parse can serve again.
     pub fn queue(&mut self, driver: &mut Driver, sql: &str, call: &Call, is_parsed: bool) -> Shape {
         // Inside a transaction only `COMMIT` and its kin commit, and they take no parameters.
-        let could_commit = !driver.in_transaction() || !(call.has_parameters() || text::is_ordinary(sql));
-        self.prepared.queue_closes(driver.wire());
+        let could_commit = !driver.transaction.is_open() || !(call.has_parameters() || text::is_ordinary(sql));
+        self.forget_deallocated(driver);
+        let mut is_described = false;
         let entry = match &call.target {
-            Target::Text(_) if is_parsed && self.unnamed_is_text => None,
+            Target::Text(_) | Target::Hinted(..) if is_parsed && self.unnamed_is_text => None,
+            Target::Hinted(_, types) => {
+                driver.outbox().parse(UNNAMED, sql, [], Owner::Caller);
+                driver.outbox().describe_statement(UNNAMED);
+                driver.request.expect_types(types.clone());
+                (self.unnamed_is_text, is_described) = (true, true);
+                None
+            }
             Target::Text(types) => {
-                driver.wire().parse(UNNAMED, sql, types.iter().copied(), Owner::Caller);
+                driver.outbox().parse(UNNAMED, sql, types.iter().copied(), Owner::Caller);
                 self.unnamed_is_text = true;
                 None
             }
@@ -224,34 +267,37 @@ impl Statements {
             }
         };
         let name = entry.as_ref().map_or(UNNAMED, |(_, (name, _))| name);
-        driver.wire().bind(name, &call.arguments, Owner::Caller);
+        driver.outbox().bind(name, &call.arguments, Owner::Caller);
         let shape = match entry {
-            Some((_, (_, Progress::Fixed(columns)))) => Shape::Known(columns),
-            Some((statement, (name, Progress::Sent { .. }))) => Shape::Described(Some((statement.clone(), name))),
+            Some((_, (_, Stage::Fixed(columns)))) => Shape::Known(columns),
+            Some((statement, (name, Stage::Sent { .. }))) => Shape::Described(Some((statement.clone(), name))),
             _ => Shape::Described(None),
         };
-        if matches!(shape, Shape::Described(_)) {
-            driver.wire().describe_portal(UNNAMED);
+        if matches!(shape, Shape::Described(_)) && !is_described {
+            driver.outbox().describe_portal(UNNAMED);
         }
-        driver.wire().execute(Owner::Caller);
-        driver.statement_queued(could_commit, call.has_parameters());
+        driver.outbox().execute(Owner::Caller);
+        driver.request.statement_queued(could_commit);
+        if call.has_parameters() {
+            driver.secrets.add(&call.arguments);
+        }
         shape
     }
 
     /// Returns the statement's name on this connection, or `None` if it has been parsed as the unnamed one.
-    fn queue_parse_if_needed(&mut self, driver: &mut Driver, statement: &Statement) -> Option<(Arc<str>, Progress)> {
+    fn queue_parse_if_needed(&mut self, driver: &mut Driver, statement: &Statement) -> Option<(Arc<str>, Stage)> {
         let types = || statement.params().iter().map(Type::oid);
-        if let Some((own, Entry { name: Some(name), progress })) = self.prepared.get(statement)
+        if let Some((own, Entry { name: Some(name), stage })) = self.prepared.get(statement)
             && own.params().iter().map(Type::oid).eq(types())
         {
-            return Some((name.clone(), progress.clone()));
+            return Some((name.clone(), stage.clone()));
         }
         let name = if self.can_name(driver) { self.prepared.new_name(statement.weight()) } else { None };
-        driver.wire().parse(name.as_deref().unwrap_or(UNNAMED), statement, types(), Owner::Caller);
+        driver.outbox().parse(name.as_deref().unwrap_or(UNNAMED), statement, types(), Owner::Caller);
         self.unnamed_is_text &= name.is_some();
-        let (name, progress) = (name?, self.prepared.sent());
-        self.prepared.insert(statement, Entry { name: Some(name.clone()), progress: progress.clone() });
-        Some((name, progress))
+        let (name, stage) = (name?, self.prepared.sent());
+        self.prepared.insert(statement, Entry { name: Some(name.clone()), stage: stage.clone() });
+        Some((name, stage))
     }
 
     /// Takes in the description that a [`Shape::Described`] was waiting for.
@@ -266,7 +312,7 @@ impl Statements {
             && let Some((_, entry)) = self.prepared.get(statement)
             && entry.name.as_ref() == Some(name)
         {
-            entry.progress = progress_once_parsed(driver, statement, &columns, true);
+            entry.stage = stage_once_parsed(driver, statement, &columns, true);
         }
         Ok(columns)
     }
@@ -289,9 +335,15 @@ impl Statements {
         let columns = description.fields().map(|field| {
             let (sql_type, table_oid, column_id) =
                 (self.types.get(field.type_oid()), field.table_oid(), field.column_id());
-            Ok(Column { name: field.name().into(), sql_type, table_oid, column_id })
+            Ok(Column { name: field.name().into(), sql_type, table_oid, column_id, is_repeated: false })
         });
-        let columns: Vec<_> = columns.collect().map_err(|_| driver.lose(Violation::Malformed.into()))?;
+        let mut columns: Vec<_> = columns.collect().map_err(|_| driver.lose(Violation::Malformed.into()))?;
+        let mut last_with_name = HashMap::with_capacity(columns.len());
+        for Column { name, is_repeated, .. } in &mut columns {
+            if let Some(earlier) = last_with_name.insert(&**name, is_repeated) {
+                *earlier = true;
+            }
+        }
         let columns = Arc::<[_]>::from(columns);
         if columns.len() <= MOST_COLUMNS_KEPT && columns.iter().map(Column::type_).all(is_built_in) {
             self.last_columns = columns.clone();
@@ -333,12 +385,12 @@ pub(crate) fn has_unknown_types(rows: &[Row]) -> bool {
 
 /// Decides whether a prepared statement's columns can be trusted on later runs. Behind a pooler they
 /// cannot, because it may prepare the statement again on another backend, with other columns.
-fn progress_once_parsed(driver: &Driver, sql: &str, columns: &Arc<[Column]>, is_named: bool) -> Progress {
-    let server_checks = is_named && driver.peer() == Peer::Backend && text::is_ordinary(sql);
+fn stage_once_parsed(driver: &Driver, sql: &str, columns: &Arc<[Column]>, is_named: bool) -> Stage {
+    let server_checks = is_named && driver.peer == Peer::Backend && text::is_ordinary(sql);
     if server_checks && columns.iter().map(Column::type_).all(is_built_in) {
-        Progress::Fixed(columns.clone())
+        Stage::Fixed(columns.clone())
     } else {
-        Progress::Parsed
+        Stage::Parsed
     }
 }
 

@@ -4,28 +4,30 @@ use std::sync::Arc;
 
 use super::lru::Lru;
 use super::statement::{Column, Statement};
-use crate::pg::wire::Wire;
+use crate::pg::wire::outbox::Outbox;
 
 pub(super) struct Prepared {
     entries: Lru<Entry>,
     /// Random, so that behind a pooler which shares backends a name never finds someone else's SQL.
     prefix: u64,
     names_used: u64,
-    /// Names that the server may still hold. The next statement closes them.
+    /// Names that the server may still hold. The next request closes them.
     to_close: Vec<Arc<str>>,
     /// Counts the connection's requests.
     request: u64,
+    /// Whether the server has been asked to keep a statement of the user's.
+    keeps_users: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct Entry {
     /// `None` if the server is not to keep it.
     pub name: Option<Arc<str>>,
-    pub progress: Progress,
+    pub stage: Stage,
 }
 
 #[derive(Clone)]
-pub(super) enum Progress {
+pub(super) enum Stage {
     /// Its Parse was sent in this request. If that fails, the server skips the rest of the request,
     /// so until then the name is safe to use. After that it is not.
     Sent { request: u64 },
@@ -37,7 +39,14 @@ pub(super) enum Progress {
 
 impl Prepared {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: Lru::new(capacity), prefix: fastrand::u64(..), names_used: 0, to_close: Vec::new(), request: 0 }
+        Self {
+            entries: Lru::new(capacity),
+            prefix: fastrand::u64(..),
+            names_used: 0,
+            to_close: Vec::new(),
+            request: 0,
+            keeps_users: false,
+        }
     }
 
     pub fn begin_request(&mut self) {
@@ -50,19 +59,18 @@ impl Prepared {
         self.entries.could_hold(weight).then(|| format!("w{:x}_{}", self.prefix, self.names_used).into())
     }
 
-    pub fn sent(&self) -> Progress {
-        Progress::Sent { request: self.request }
+    pub fn sent(&self) -> Stage {
+        Stage::Sent { request: self.request }
     }
 
     /// The usable entry for this text, with the statement that it was prepared as.
     pub fn get(&mut self, sql: &str) -> Option<&mut (Statement, Entry)> {
         let current = self.request;
-        self.entries
-            .get(sql)
-            .filter(|(_, entry)| !matches!(entry.progress, Progress::Sent { request } if request != current))
+        self.entries.get(sql).filter(|(_, entry)| !matches!(entry.stage, Stage::Sent { request } if request != current))
     }
 
     pub fn insert(&mut self, statement: &Statement, entry: Entry) {
+        self.keeps_users |= entry.name.is_some() && !statement.0.is_internal;
         self.entries.insert(statement, entry, |evicted| self.to_close.extend(evicted.name));
     }
 
@@ -73,6 +81,11 @@ impl Prepared {
     /// The server has dropped them all.
     pub fn clear(&mut self) {
         self.entries.clear();
+        self.keeps_users = false;
+    }
+
+    pub fn keeps_users(&self) -> bool {
+        self.keeps_users
     }
 
     /// Has a name closed, unless it is [claimed](Self::claim) first.
@@ -84,7 +97,7 @@ impl Prepared {
         self.to_close.retain(|other| Some(other) != name);
     }
 
-    pub fn queue_closes(&mut self, wire: &mut Wire) {
-        self.to_close.drain(..).for_each(|name| wire.close_statement(&name));
+    pub fn queue_closes(&mut self, outbox: &mut Outbox) {
+        self.to_close.drain(..).for_each(|name| outbox.close_statement(&name));
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use postgres_types::{FromSql, WrongType};
+use sealed::Miss;
 
 use super::statement::Column;
 use crate::pg::driver::{Driver, Reply};
@@ -94,30 +95,39 @@ pub trait RowIndex: sealed::Find {}
 impl<T: sealed::Find + ?Sized> RowIndex for T {}
 
 mod sealed {
+    pub enum Miss {
+        Absent,
+        Repeated,
+    }
+
     pub trait Find: std::fmt::Debug {
-        fn find_in(&self, columns: &[super::Column]) -> Option<usize>;
+        fn find_in(&self, columns: &[super::Column]) -> Result<usize, Miss>;
     }
 }
 
 impl sealed::Find for usize {
     #[inline]
-    fn find_in(&self, columns: &[Column]) -> Option<usize> {
-        Some(*self).filter(|index| *index < columns.len())
+    fn find_in(&self, columns: &[Column]) -> Result<usize, Miss> {
+        if *self < columns.len() { Ok(*self) } else { Err(Miss::Absent) }
     }
 }
 
 /// SQL folds unquoted names to lower case, so a name that differs only in case matches too.
 impl sealed::Find for str {
     #[inline]
-    fn find_in(&self, columns: &[Column]) -> Option<usize> {
-        let exact = columns.iter().position(|column| column.name() == self);
-        exact.or_else(|| columns.iter().position(|column| column.name().eq_ignore_ascii_case(self)))
+    fn find_in(&self, columns: &[Column]) -> Result<usize, Miss> {
+        if let Some(exact) = columns.iter().position(|column| column.name() == self) {
+            return if columns[exact].is_repeated { Err(Miss::Repeated) } else { Ok(exact) };
+        }
+        let mut alike = (0..columns.len()).filter(|index| columns[*index].name().eq_ignore_ascii_case(self));
+        let first = alike.next().ok_or(Miss::Absent)?;
+        alike.next().map_or(Ok(first), |_| Err(Miss::Repeated))
     }
 }
 
 impl<T: sealed::Find + ?Sized> sealed::Find for &T {
     #[inline]
-    fn find_in(&self, columns: &[Column]) -> Option<usize> {
+    fn find_in(&self, columns: &[Column]) -> Result<usize, Miss> {
         T::find_in(self, columns)
     }
 }
@@ -170,10 +180,10 @@ impl Row {
     /// The value of a column, by position or by name.
     ///
     /// # Errors
-    /// If there is no such column, or its type does not convert to `T`. NULL converts only to an `Option`.
+    /// If no column or several have that name, or its type does not convert to `T`. NULL converts only to an `Option`.
     #[inline]
     pub fn try_get<'row, I: RowIndex, T: FromSql<'row>>(&'row self, index: I) -> Result<T, Error> {
-        let Some(position) = index.find_in(self.columns()) else { return Err(self.no_such_column(&index)) };
+        let position = index.find_in(self.columns()).map_err(|miss| self.explain(miss, &index))?;
         let Column { name, sql_type, .. } = &self.columns()[position];
         let value = if T::accepts(sql_type) {
             T::from_sql_nullable(sql_type, self.raw(position))
@@ -193,9 +203,12 @@ impl Row {
     }
 
     #[cold]
-    fn no_such_column(&self, index: &dyn fmt::Debug) -> Error {
-        let available = self.columns().iter().map(|column| column.name().to_owned()).collect();
-        Error::new(Misuse::NoSuchColumn { wanted: format!("{index:?}"), available })
+    fn explain(&self, miss: Miss, index: &dyn fmt::Debug) -> Error {
+        let (wanted, names) = (format!("{index:?}"), self.columns().iter().map(|column| column.name().to_owned()));
+        Error::new(match miss {
+            Miss::Absent => Misuse::NoSuchColumn { wanted, available: names.collect() },
+            Miss::Repeated => Misuse::RepeatedColumn(wanted),
+        })
     }
 }
 

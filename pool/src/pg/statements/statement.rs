@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use postgres_types::{Kind, Oid, Type};
 
-use crate::pg::error::redact;
+use crate::pg::redact;
 
 /// A prepared statement, from `prepare` or `prepare_cached`. It can be run on any connection of its pool.
 ///
@@ -30,6 +30,8 @@ pub(super) struct Described {
     pub declared: Box<[Type]>,
     pub parameters: Box<[Type]>,
     pub columns: Arc<[Column]>,
+    /// It is the pool's own, so nobody has asked for it to outlast a reset.
+    pub is_internal: bool,
 }
 
 /// One column of a result.
@@ -39,11 +41,13 @@ pub struct Column {
     pub(crate) sql_type: Type,
     pub(crate) table_oid: Oid,
     pub(crate) column_id: i16,
+    /// A later column of the result has the same name.
+    pub(crate) is_repeated: bool,
 }
 
 impl Column {
     pub(crate) fn unnamed(sql_type: Type) -> Self {
-        Self { name: Box::default(), sql_type, table_oid: 0, column_id: 0 }
+        Self { name: Box::default(), sql_type, table_oid: 0, column_id: 0, is_repeated: false }
     }
 
     /// Its name.
@@ -71,7 +75,7 @@ impl Statement {
     /// One of the pool's own, which has no parameters and whose rows nobody reads.
     pub(crate) fn internal(sql: &str) -> Self {
         let (declared, parameters, columns) = Default::default();
-        Self(Arc::new(Described { sql: sql.into(), declared, parameters, columns }))
+        Self(Arc::new(Described { sql: sql.into(), declared, parameters, columns, is_internal: true }))
     }
 
     /// The types of `$1`, `$2` and so on.
@@ -82,6 +86,10 @@ impl Statement {
     /// The columns of its rows, as they were when it was prepared.
     pub fn columns(&self) -> &[Column] {
         &self.0.columns
+    }
+
+    pub(crate) fn returns_composite(&self) -> bool {
+        self.columns().iter().map(Column::type_).any(holds_composite)
     }
 
     /// Roughly the memory that it takes.

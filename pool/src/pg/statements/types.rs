@@ -167,7 +167,7 @@ impl Types {
 
 async fn look_up(driver: &mut Driver, oids: &[Oid]) -> Result<Vec<Row>, Error> {
     let columns: Arc<[Column]> = LOOK_UP_COLUMNS.map(Column::unnamed).into();
-    driver.wire().run_unnamed(LOOK_UP, &arguments::encode(&[Type::OID_ARRAY], &[&oids])?, Owner::Caller);
+    driver.outbox().run_unnamed(LOOK_UP, &arguments::encode(&[Type::OID_ARRAY], &[&oids])?, Owner::Caller);
     driver.ask_for_replies();
     Rows::read_all(driver, &columns).await
 }

@@ -5,8 +5,8 @@
 
 pub(crate) mod dial;
 pub(crate) mod frame;
+pub(crate) mod outbox;
 pub(crate) mod replies;
-pub(crate) mod send;
 pub(crate) mod socket;
 pub(crate) mod stream;
 mod user_timeout;
@@ -22,6 +22,7 @@ use tokio::io::AsyncReadExt;
 
 use super::error::Violation;
 use frame::{Frame, Phase};
+use outbox::Outbox;
 use replies::Replies;
 use stream::Stream;
 use user_timeout::UserTimeout;
@@ -42,8 +43,7 @@ pub(crate) enum Until {
 
 pub(crate) struct Wire {
     pub stream: Stream,
-    pub output: BytesMut,
-    pub replies: Replies,
+    pub outbox: Outbox,
     pub phase: Phase,
     input: BytesMut,
     user_timeout: UserTimeout,
@@ -61,8 +61,7 @@ impl Wire {
     pub fn new(stream: Stream) -> Self {
         Self {
             stream,
-            output: BytesMut::new(),
-            replies: Replies::default(),
+            outbox: Outbox::default(),
             phase: Phase::Login,
             input: BytesMut::new(),
             user_timeout: UserTimeout::default(),
@@ -72,6 +71,16 @@ impl Wire {
             input_grew: false,
             output_grew: false,
         }
+    }
+
+    /// For the messages that begin and end a session, whose replies are not counted.
+    pub fn output(&mut self) -> &mut BytesMut {
+        &mut self.outbox.output
+    }
+
+    #[inline]
+    pub fn replies(&self) -> &Replies {
+        &self.outbox.replies
     }
 
     pub async fn wait(&mut self, until: Until) -> io::Result<()> {
@@ -97,13 +106,13 @@ impl Wire {
     }
 
     fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.output_grew |= self.output.len() > RESTING_SIZE / 2;
-        while !self.output.is_empty() {
-            let count = ready!(Pin::new(self.stream.io()).poll_write(context, &self.output))?;
+        self.output_grew |= self.outbox.output.len() > RESTING_SIZE / 2;
+        while !self.outbox.output.is_empty() {
+            let count = ready!(Pin::new(self.stream.io()).poll_write(context, &self.outbox.output))?;
             match count {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                _ if count == self.output.len() => self.output.clear(),
-                _ => self.output.advance(count),
+                _ if count == self.outbox.output.len() => self.outbox.output.clear(),
+                _ => self.outbox.output.advance(count),
             }
             self.unflushed = self.stream.is_encrypted();
             self.user_timeout.wrote(count, self.stream.socket())?;
@@ -138,7 +147,7 @@ impl Wire {
     /// The next frame, if all of it has arrived, beside the list that it must be checked against.
     #[inline]
     pub fn peek(&mut self) -> Result<Option<(Frame<'_>, &mut Replies)>, Violation> {
-        Ok(Frame::first(&self.input, self.phase)?.map(|frame| (frame, &mut self.replies)))
+        Ok(Frame::first(&self.input, self.phase)?.map(|frame| (frame, &mut self.outbox.replies)))
     }
 
     /// Decodes the frame that [`peek`](Self::peek) showed.
@@ -167,7 +176,7 @@ impl Wire {
     #[inline]
     pub fn skip(&mut self, frame_length: usize) {
         self.input.advance(frame_length);
-        if self.replies.is_settled() {
+        if self.outbox.replies.is_settled() {
             self.user_timeout.answered();
         }
     }
@@ -178,7 +187,7 @@ impl Wire {
 
     #[inline]
     pub fn is_written(&self) -> bool {
-        self.output.is_empty() && !self.unflushed
+        self.outbox.output.is_empty() && !self.unflushed
     }
 
     /// Whether the server has said nothing that has not been dealt with.
@@ -197,8 +206,8 @@ impl Wire {
             self.input = BytesMut::from(&self.input[..]);
         }
         if std::mem::take(&mut self.output_grew) {
-            self.output = BytesMut::from(&self.output[..]);
+            self.outbox.output = BytesMut::from(&self.outbox.output[..]);
         }
-        self.replies.shrink();
+        self.outbox.replies.shrink();
     }
 }

@@ -62,11 +62,11 @@ mod tests {
 
         for (queries, expected) in [(&[5000][..], limit), (&[5000], limit), (&[5000, 5000, 1], None), (&[1], limit)] {
             for &length in queries {
-                wire.query(&" ".repeat(length), Owner::Caller);
+                wire.outbox.query(&" ".repeat(length), Owner::Caller);
                 wire.wait(Until::ReadOrWritten).await.unwrap();
             }
             assert_eq!(socket.replace_user_timeout(expected).unwrap(), expected, "{queries:?}");
-            while !wire.replies.is_settled() {
+            while !wire.replies().is_settled() {
                 server.write_all(b"Z\0\0\0\x05I").await.unwrap();
                 wire.wait(Until::Read).await.unwrap();
                 let (frame, replies) = wire.peek().unwrap().unwrap();

@@ -4,6 +4,8 @@ use fallible_iterator::FallibleIterator;
 use pgweir::types::{FromSql, Kind, Type};
 use pgweir::{BoxError, ErrorKind};
 
+use crate::hints::is_wrong_hint;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     /// The rows, sorted, and the count of those affected. Most methods give only one of the two.
@@ -12,6 +14,8 @@ pub enum Answer {
     Failed(String),
     /// The driver would not convert a parameter to the type that the server wants.
     Refused,
+    /// pgweir found that its hint was wrong, which it may do once for a text.
+    WrongHint,
     /// Anything else, which is never right.
     Broken(String),
 }
@@ -51,6 +55,7 @@ impl Answer {
 impl From<pgweir::Error> for Answer {
     fn from(error: pgweir::Error) -> Answer {
         match (error.kind(), error.code()) {
+            _ if is_wrong_hint(&error) => Answer::WrongHint,
             (ErrorKind::Server, Some(code)) => Answer::Failed(code.to_owned()),
             (ErrorKind::Conversion, _) => Answer::Refused,
             _ => Answer::Broken(error.to_string()),

@@ -1,10 +1,12 @@
 //! pgweir against tokio-postgres: random borrowers and migrations run on two databases, one through each driver.
 //!
 //! The two must agree on rows, the names and types of columns, counts, SQLSTATEs, whether a transaction survives,
-//! and what the tables hold. `PGWEIR_DIFFERENTIAL_SEEDS` sets how many scripts are tried.
+//! and what the tables hold. The one exception is that a text may fail once because its hint was wrong.
+//! `PGWEIR_DIFFERENTIAL_SEEDS` sets how many scripts are tried.
 
 mod answer;
 mod oracle;
+mod pairs;
 mod script;
 mod values;
 
@@ -14,7 +16,7 @@ use tokio::sync::OnceCell;
 
 use crate::support::{Database, borrow_all, eventually};
 use answer::Answer;
-use oracle::{Difference, Oracle};
+use oracle::{Difference, Excused, Oracle};
 use script::{Action, Query, Stage, Step, TENANTS, script};
 
 const SEEDS: u64 = 20;
@@ -70,6 +72,7 @@ struct Finding {
 struct Twins {
     ours: Database,
     theirs: Database,
+    excused: Excused,
     actions: usize,
     succeeded: usize,
 }
@@ -80,13 +83,14 @@ impl Twins {
         let (mut ours, theirs) = (Database::with(SCHEMA).await, Database::with(SCHEMA).await);
         let create_roles = TENANTS.map(|tenant| format!("create role {tenant};")).concat();
         ROLES.get_or_init(|| ours.run(&create_roles)).await;
-        Twins { ours, theirs, actions: 0, succeeded: 0 }
+        Twins { ours, theirs, excused: Excused::default(), actions: 0, succeeded: 0 }
     }
 
     async fn play(&mut self, seed: u64, configure: impl FnOnce(Builder) -> Builder) -> Result<(), Finding> {
         // One connection meets every text again. A second meets texts that only the first has seen.
         let max_size = if seed.is_multiple_of(3) { 2 } else { 1 };
         let pool = configure(self.ours.builder().max_size(max_size).setting("TimeZone", TIME_ZONE)).build().unwrap();
+        self.excused = Excused::default();
         let mut history = String::new();
         for (number, stage) in script(seed).iter().enumerate() {
             history += &format!("{number}: {stage:?}\n");
@@ -127,7 +131,7 @@ impl Twins {
             eventually("the reads to wait", async || pool.status().waiting == queries.len()).await;
             drop(leases);
         };
-        let mut oracle = Oracle::connect(&self.theirs, TIME_ZONE).await;
+        let mut oracle = Oracle::connect(&self.theirs, TIME_ZONE, self.excused.clone()).await;
         for (query, rows) in queries.iter().zip(tokio::join!(reads, release).0) {
             oracle.begin("read only").await;
             oracle.check(query, &rows.map_or_else(Answer::from, |rows| Answer::of_rows(&rows, None))).await?;
@@ -137,7 +141,7 @@ impl Twins {
     }
 
     async fn borrow(&mut self, mut lease: Lease, steps: &[Step]) -> Result<(), Difference> {
-        let mut oracle = Oracle::connect(&self.theirs, TIME_ZONE).await;
+        let mut oracle = Oracle::connect(&self.theirs, TIME_ZONE, self.excused.clone()).await;
         for step in steps {
             match step {
                 Step::Migrate(sql) => self.migrate(sql).await,

@@ -1,19 +1,16 @@
 //! tokio-postgres, given text, on a new session for each borrower. It repeats what pgweir did, in a database of its
 //! own, and says whether pgweir's answer was right.
-//!
-//! Its answer is the only right one, unless it has none because of a parameter's type: it refuses the Rust type, or
-//! the server cannot choose between overloads. Then pgweir may also give what the value means, which is the answer
-//! with that parameter cast to the Rust type's own SQL type, or written as a literal.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::rc::Rc;
 
 use futures_util::TryStreamExt;
-use pgweir::types::{ToSql, Type};
 use tokio_postgres::{Client, Error, NoTls, Row};
 
 use super::answer::{Answer, cell};
 use super::script::Query;
 use crate::support::{Database, server};
-
-const AMBIGUOUS_FUNCTION: &str = "42725";
 
 /// How pgweir's answer differs from the right one.
 pub type Difference = String;
@@ -21,17 +18,25 @@ pub type Difference = String;
 pub struct Oracle {
     client: Client,
     in_transaction: bool,
+    excused: Excused,
+}
+
+/// The texts that have had their one failure for a wrong hint, over all the borrowers of a pool.
+pub type Excused = Rc<RefCell<HashSet<&'static str>>>;
+
+pub async fn session(database: &Database, time_zone: &str) -> Client {
+    let mut config = tokio_postgres::Config::new();
+    // The socket needs no password, which makes a new session cheap.
+    config.host_path(server().socket_folder()).port(server().address().port()).user("postgres");
+    config.dbname(&database.name).options(format!("-c TimeZone={time_zone}"));
+    let (client, connection) = config.connect(NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
 }
 
 impl Oracle {
-    pub async fn connect(database: &Database, time_zone: &str) -> Oracle {
-        let mut config = tokio_postgres::Config::new();
-        // The socket needs no password, which makes a new session cheap.
-        config.host_path(server().socket_folder()).port(server().address().port()).user("postgres");
-        config.dbname(&database.name).options(format!("-c TimeZone={time_zone}"));
-        let (client, connection) = config.connect(NoTls).await.unwrap();
-        tokio::spawn(connection);
-        Oracle { client, in_transaction: false }
+    pub async fn connect(database: &Database, time_zone: &str, excused: Excused) -> Oracle {
+        Oracle { client: session(database, time_zone).await, in_transaction: false, excused }
     }
 
     pub async fn script(&self, sql: &str) -> Answer {
@@ -58,26 +63,16 @@ impl Oracle {
 
     /// Leaves the database and the transaction as the answer that agrees with pgweir's left them.
     pub async fn check(&self, query: &Query, ours: &Answer) -> Result<(), Difference> {
-        let (agreed, plain) = self.attempt(query.sql, &[], &query.params(), ours).await;
-        if agreed {
+        if *ours == Answer::WrongHint && self.excused.borrow_mut().insert(query.sql) {
+            if self.in_transaction {
+                self.fail_transaction().await;
+            }
             return Ok(());
         }
-        let mut meanings = Vec::new();
-        if leaves_type_open(&plain) {
-            // Each bit chooses between a cast and a literal, for one parameter.
-            for choice in 0..1 << query.values.len() {
-                let spell = query.values.iter().enumerate().map(|(index, value)| match &value.type_ {
-                    Some(type_) if choice >> index & 1 == 0 => (type_.clone(), &*value.rust),
-                    _ => (Type::UNKNOWN, &value.literal as &(dyn ToSql + Sync)),
-                });
-                let (types, params): (Vec<_>, Vec<_>) = spell.unzip();
-                match self.attempt(query.sql, &types, &params, ours).await {
-                    (true, _) => return Ok(()),
-                    (false, answer) => meanings.push(answer),
-                }
-            }
+        match self.attempt(query.sql, &query.params(), ours).await {
+            (true, _) => Ok(()),
+            (false, theirs) => Err(format!("{query:?}\npgweir: {ours:?}\ntokio-postgres: {theirs:?}")),
         }
-        Err(format!("{query:?}\npgweir: {ours:?}\ntokio-postgres: {plain:?}\nwhat the values mean: {meanings:?}"))
     }
 
     /// A pipeline gave `ours` for its statement `index`, and no answers for the others.
@@ -91,10 +86,8 @@ impl Oracle {
             if index == Some(position) {
                 return self.check(query, ours).await;
             }
-            match self.attempt(query.sql, &[], &query.params(), &Answer::NOTHING).await.1 {
+            match self.attempt(query.sql, &query.params(), &Answer::NOTHING).await.1 {
                 Answer::Done { .. } => {}
-                // What pgweir made of this statement is unknown, and so is what the later ones should give.
-                plain if leaves_type_open(&plain) && !matches!(ours, Answer::Broken(_)) => return Ok(()),
                 // A statement can be refused before the failure of an earlier one has been read.
                 _ if *ours == Answer::Refused => return Ok(()),
                 plain => return Err(format!("{query:?}\npgweir: {ours:?} at {index:?}\ntokio-postgres: {plain:?}")),
@@ -104,13 +97,13 @@ impl Oracle {
     }
 
     /// Runs a statement, and undoes it unless its answer agrees with `ours`.
-    async fn attempt(&self, sql: &str, types: &[Type], params: pgweir::Params<'_>, ours: &Answer) -> (bool, Answer) {
+    async fn attempt(&self, sql: &str, params: pgweir::Params<'_>, ours: &Answer) -> (bool, Answer) {
         let (start, keep, undo) = match self.in_transaction {
             true => ("savepoint attempt", "release attempt", "rollback to attempt; release attempt"),
             false => ("begin", "commit", "rollback"),
         };
         self.run(start).await;
-        let answer = self.answer(sql, types, params).await.unwrap_or_else(Answer::from);
+        let answer = self.answer(sql, params).await.unwrap_or_else(Answer::from);
         let agrees = ours.agrees_with(&answer);
         match (agrees, &answer) {
             (false, _) => self.run(undo).await,
@@ -121,10 +114,10 @@ impl Oracle {
         (agrees, answer)
     }
 
-    async fn answer(&self, sql: &str, types: &[Type], params: pgweir::Params<'_>) -> Result<Answer, Error> {
+    async fn answer(&self, sql: &str, params: pgweir::Params<'_>) -> Result<Answer, Error> {
         // tokio-postgres would keep a composite's old fields too.
         self.client.clear_type_cache();
-        let statement = self.client.prepare_typed(sql, types).await?;
+        let statement = self.client.prepare(sql).await?;
         let mut stream = std::pin::pin!(self.client.query_raw(&statement, params.iter().copied()).await?);
         let show = |row: Row| {
             let columns = row.columns().iter().enumerate();
@@ -133,8 +126,4 @@ impl Oracle {
         let rows = stream.as_mut().map_ok(show).try_collect().await?;
         Ok(Answer::done(rows, stream.rows_affected()))
     }
-}
-
-fn leaves_type_open(answer: &Answer) -> bool {
-    *answer == Answer::Refused || *answer == Answer::Failed(AMBIGUOUS_FUNCTION.to_owned())
 }

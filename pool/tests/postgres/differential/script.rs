@@ -288,7 +288,7 @@ fn overload(schema: &str, type_: &str, brackets: &str) -> String {
 }
 
 fn fill(schema: &str, type_: &str) -> String {
-    let quote = |value: &Value| format!("$${}$$", value.literal.0.as_ref().unwrap());
+    let quote = |value: &Value| format!("$${}$$", value.literal.as_ref().unwrap());
     let rows = samples(type_).into_iter().zip(1..=2);
     let rows: Vec<_> = rows.map(|(it, id)| format!("({id}, {}, {})", quote(&it.scalar), quote(&it.array))).collect();
     format!("insert into {schema}.t (id, v, vs) values {};", rows.join(", "))

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{BufMut, BytesMut};
 use pgweir::BoxError;
-use pgweir::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use pgweir::types::{IsNull, Kind, ToSql, Type, to_sql_checked};
 
 /// Types that a migration might swap for each other. `mood` is an enum and `pair` a composite, one of each for each
 /// schema. `positive` and `short` are domains.
@@ -24,18 +24,17 @@ pub const FAMILIES: [&[&str]; 10] = [
 ];
 pub const USER_DEFINED: [&str; 4] = ["mood", "pair", "positive", "short"];
 
-/// A parameter, and two ways to say what it means to a server that expects another type.
+/// A parameter.
 #[derive(Clone)]
 pub struct Value {
     pub rust: Rc<dyn ToSql + Sync>,
-    /// The built-in type that the Rust type stands for.
-    pub type_: Option<Type>,
-    pub literal: Literal,
+    /// The same as it would be written between quotes, or NULL.
+    pub literal: Option<String>,
 }
 
 impl fmt::Debug for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} for {}", self.rust, self.type_.as_ref().map_or("a user-defined type", Type::name))
+        self.rust.fmt(f)
     }
 }
 
@@ -47,59 +46,51 @@ pub struct Sample {
     pub array: Value,
 }
 
-fn sample<T: ToSql + Sync + Clone + 'static>(value: T, literal: &str, types: Option<(Type, Type)>) -> Sample {
-    let (type_, array_type) = types.unzip();
+fn sample<T: ToSql + Sync + Clone + 'static>(value: T, literal: &str) -> Sample {
     let array = format!("{{\"{}\",NULL}}", literal.replace('\\', r"\\").replace('"', "\\\""));
     Sample {
-        array: Value {
-            rust: Rc::new(vec![Some(value.clone()), None]),
-            type_: array_type,
-            literal: Literal(Some(array)),
-        },
-        null: Value { rust: Rc::new(None::<T>), type_: type_.clone(), literal: Literal(None) },
-        scalar: Value { rust: Rc::new(value), type_, literal: Literal(Some(literal.to_owned())) },
+        array: Value { rust: Rc::new(vec![Some(value.clone()), None]), literal: Some(array) },
+        null: Value { rust: Rc::new(None::<T>), literal: None },
+        scalar: Value { rust: Rc::new(value), literal: Some(literal.to_owned()) },
     }
 }
 
 /// The first two are valid for the type, and are what its tables start with.
 pub fn samples(type_: &str) -> Vec<Sample> {
-    fn shown<T: ToSql + Sync + Clone + ToString + 'static>(values: &[T], scalar: Type, array: Type) -> Vec<Sample> {
-        values.iter().map(|it| sample(it.clone(), &it.to_string(), Some((scalar.clone(), array.clone())))).collect()
+    fn shown<T: ToSql + Sync + Clone + ToString + 'static>(values: &[T]) -> Vec<Sample> {
+        values.iter().map(|it| sample(it.clone(), &it.to_string())).collect()
     }
-    fn listed<T: ToSql + Sync + Clone + 'static>(values: &[(T, &str)], types: Option<(Type, Type)>) -> Vec<Sample> {
-        values.iter().map(|(value, literal)| sample(value.clone(), literal, types.clone())).collect()
+    fn listed<T: ToSql + Sync + Clone + 'static>(values: &[(T, &str)]) -> Vec<Sample> {
+        values.iter().map(|(value, literal)| sample(value.clone(), literal)).collect()
     }
     let instant = |seconds: u64| UNIX_EPOCH + Duration::from_micros(seconds * 1_000_000 + 123_456);
     match type_ {
-        "bool" => shown(&[true, false], Type::BOOL, Type::BOOL_ARRAY),
-        "int2" => shown(&[1i16, 2, -3], Type::INT2, Type::INT2_ARRAY),
-        "int4" => shown(&[1i32, 2, -3, 16_777_217], Type::INT4, Type::INT4_ARRAY),
-        "int8" => shown(&[1i64, 2, 5_000_000_000], Type::INT8, Type::INT8_ARRAY),
-        "float4" => shown(&[0.1f32, 2.0, 2.5], Type::FLOAT4, Type::FLOAT4_ARRAY),
-        "float8" => shown(&[0.1f64, 2.0, 0.1 + 0.2], Type::FLOAT8, Type::FLOAT8_ARRAY),
-        "numeric" => listed(&[(Cents(10), "0.10"), (Cents(200), "2.00")], Some((Type::NUMERIC, Type::NUMERIC_ARRAY))),
+        "bool" => shown(&[true, false]),
+        "int2" => shown(&[1i16, 2, -3]),
+        "int4" => shown(&[1i32, 2, -3, 16_777_217]),
+        "int8" => shown(&[1i64, 2, 5_000_000_000]),
+        "float4" => shown(&[0.1f32, 2.0, 2.5]),
+        "float8" => shown(&[0.1f64, 2.0, 0.1 + 0.2]),
+        "numeric" => listed(&[(Cents(10), "0.10"), (Cents(200), "2.00")]),
         "text" | "citext" | "varchar(8)" | "char(8)" => {
             let strings = ["Sad", "sad", "SAD", "sad ", "2", "", "NULL", "é\"'\\,{", "longer than eight"];
-            shown(&strings, Type::TEXT, Type::TEXT_ARRAY)
+            shown(&strings)
         }
-        "timestamp" | "timestamptz" => listed(
-            &[(instant(1_709_335_800), "2024-03-01 23:30:00.123456+00"), (instant(0), "1970-01-01 00:00:00.123456+00")],
-            Some((Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY)),
-        ),
-        "date" => listed(&[(Day(8_826), "2024-03-01"), (Day(-1), "1999-12-31")], Some((Type::DATE, Type::DATE_ARRAY))),
+        "timestamp" | "timestamptz" => listed(&[
+            (instant(1_709_335_800), "2024-03-01 23:30:00.123456+00"),
+            (instant(0), "1970-01-01 00:00:00.123456+00"),
+        ]),
+        "date" => listed(&[(Day(8_826), "2024-03-01"), (Day(-1), "1999-12-31")]),
         "json" | "jsonb" => {
             let documents = [serde_json::json!({"bb": 1, "c": ["é\"", null]}), 2.into(), "sad".into(), ().into()];
-            shown(&documents, Type::JSONB, Type::JSONB_ARRAY)
+            shown(&documents)
         }
-        "uuid" => shown(&[1, u128::MAX].map(uuid::Uuid::from_u128), Type::UUID, Type::UUID_ARRAY),
-        "bytea" => listed(
-            &[(&b"\0\\\xff"[..], r"\x005cff"), (b"sad", r"\x736164"), (br"\x41", r"\x5c783431")],
-            Some((Type::BYTEA, Type::BYTEA_ARRAY)),
-        ),
-        "mood" => listed(&["sad", "happy", "angry"].map(|label| (Label(label), label)), None),
-        "pair" => listed(&[(Pair(1, 2), "(1,2)"), (Pair(2, 1), "(2,1)")], None),
-        "positive" => listed(&[(Positive(1), "1"), (Positive(2), "2"), (Positive(-3), "-3")], None),
-        "short" => listed(&["Sad", "sad", "longer than eight"].map(|text| (Short(text.to_owned()), text)), None),
+        "uuid" => shown(&[1, u128::MAX].map(uuid::Uuid::from_u128)),
+        "bytea" => listed(&[(&b"\0\\\xff"[..], r"\x005cff"), (b"sad", r"\x736164"), (br"\x41", r"\x5c783431")]),
+        "mood" => listed(&["sad", "happy", "angry"].map(|label| (Label(label), label))),
+        "pair" => listed(&[(Pair(1, 2), "(1,2)"), (Pair(2, 1), "(2,1)")]),
+        "positive" => listed(&[(Positive(1), "1"), (Positive(2), "2"), (Positive(-3), "-3")]),
+        "short" => listed(&["Sad", "sad", "longer than eight"].map(|text| (Short(text.to_owned()), text))),
         _ => panic!("no samples of {type_}"),
     }
 }
@@ -162,23 +153,3 @@ encode!(Pair, |type_| matches!(type_.kind(), Kind::Composite(_)), |self, type_, 
         }
     }
 });
-
-/// A value as it would be written between quotes, or NULL. The server reads it as whatever type it expects.
-#[derive(Clone, Debug)]
-pub struct Literal(pub Option<String>);
-
-impl ToSql for Literal {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
-        self.0.to_sql(&Type::TEXT, out)
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
-    }
-
-    to_sql_checked!();
-}

@@ -45,9 +45,25 @@ fn string_length(sql: &str) -> usize {
     end
 }
 
-/// A message from the server without all that lies between its first quote and its last, in any of its languages.
-pub(super) fn quoted(message: &str) -> Cow<'_, str> {
-    let is_quote = |character| matches!(character, '"' | '«' | '»' | '„' | '“' | '”');
+/// Whether the server puts values in these, in any of its languages.
+fn is_quote(character: char) -> bool {
+    matches!(character, '"' | '«' | '»' | '„' | '“' | '”')
+}
+
+/// Like [`quoted`], for a message about a setting. The first thing quoted is the setting's name if a colon
+/// follows it, as in `invalid value for parameter "work_mem": "lots"`, or if the caller knows so.
+pub(crate) fn all_but_setting(message: &str, names_it_first: bool) -> Cow<'_, str> {
+    match message.splitn(3, is_quote).collect::<Vec<_>>()[..] {
+        [before, name, after] if names_it_first || after.trim_start().starts_with(':') => {
+            // A number that is out of range comes before the name, with no quotes.
+            format!("{}\"{name}\"{}", literals(before), quoted(after)).into()
+        }
+        _ => quoted(message),
+    }
+}
+
+/// A message from the server without all that lies between its first quote and its last.
+pub(crate) fn quoted(message: &str) -> Cow<'_, str> {
     match (message.split_once(is_quote), message.rsplit_once(is_quote)) {
         (Some((before, _)), Some((_, after))) => format!("{before}(value withheld){after}").into(),
         _ => message.into(),

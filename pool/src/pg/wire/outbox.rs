@@ -3,12 +3,11 @@
 //! Doing both in one call keeps the bytes and the list of replies in step. Text must have passed
 //! [`check_text`](crate::pg::error::check_text), so nothing here can fail.
 
-use bytes::BufMut;
+use bytes::{BufMut, BytesMut};
 use postgres_protocol::message::frontend;
 use postgres_types::Oid;
 
-use super::Wire;
-use super::replies::{Owner, Step};
+use super::replies::{Owner, Replies, Step};
 
 const CHECKED: &str = "text is checked for length and NUL before it is queued";
 const BINARY: i16 = 1;
@@ -18,7 +17,18 @@ pub(crate) const NO_ARGUMENTS: &[u8] = &[0; 4];
 /// The server forgets this statement when the next one of that name is parsed.
 pub(crate) const UNNAMED: &str = "";
 
-impl Wire {
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub(super) output: BytesMut,
+    pub(super) replies: Replies,
+}
+
+impl Outbox {
+    /// How many bytes have yet to be written.
+    pub fn unwritten(&self) -> usize {
+        self.output.len()
+    }
+
     /// The server infers the type of each parameter that is given as zero, or not given.
     pub fn parse(&mut self, name: &str, sql: &str, types: impl IntoIterator<Item = Oid>, owner: Owner) {
         frontend::parse(name, sql, types, &mut self.output).expect(CHECKED);

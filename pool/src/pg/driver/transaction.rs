@@ -1,0 +1,166 @@
+//! The connection's transaction: whether one is open, and whether it is still the one that its guard began.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use crate::pg::error::sqlstate::{DEADLOCK_DETECTED, IN_FAILED_SQL_TRANSACTION, SERIALIZATION_FAILURE};
+use crate::pg::error::{DbError, Error, Problem, Secrets};
+use crate::pg::text;
+use crate::pg::wire::outbox::{NO_ARGUMENTS, Outbox};
+use crate::pg::wire::replies::{Owner, TransactionStatus};
+
+const SET_LOCAL: &str = "SELECT pg_catalog.set_config($1, $2, true)";
+
+#[derive(Default)]
+pub(crate) struct TransactionState {
+    /// As of the last ReadyForQuery.
+    status: TransactionStatus,
+    begin: Begin,
+    /// `None` unless a [`Transaction`](crate::Transaction) guard exists.
+    work: Option<Work>,
+    /// How many `ROLLBACK TO` the request has. Their tag is `ROLLBACK` too, though they end nothing.
+    partial_rollbacks: usize,
+    /// The last error was one that the same work might not meet if it were run again.
+    conflicted: bool,
+}
+
+/// How far a `BEGIN` has got. It waits to share a write with the first statement.
+#[derive(Clone, Debug, Default)]
+enum Begin {
+    /// None is on its way. The server's own status says whether a transaction is open.
+    #[default]
+    Nothing,
+    Deferred(BeginCall),
+    Sent,
+    /// The transaction's statements must now fail too, or each would be committed by itself.
+    Refused(DbError),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct BeginCall {
+    pub sql: Cow<'static, str>,
+    /// The encoded name and value of each setting that lasts for the transaction.
+    pub settings: Vec<Bytes>,
+}
+
+/// What has become of the work done under a guard. The borrower's own SQL can end it early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Work {
+    Pending,
+    Committed,
+    /// By `PREPARE TRANSACTION`, after which someone else decides.
+    Prepared,
+    RolledBack,
+}
+
+impl TransactionState {
+    /// Exact only when no reply is owed.
+    pub fn is_open(&self) -> bool {
+        !matches!(self.begin, Begin::Nothing) || self.status != TransactionStatus::Idle
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.begin, Begin::Refused(_)) || self.status == TransactionStatus::Failed
+    }
+
+    pub fn work(&self) -> Option<Work> {
+        self.work
+    }
+
+    pub fn has_conflicted(&self) -> bool {
+        self.conflicted
+    }
+
+    /// A guard has been made.
+    pub fn begin(&mut self, call: BeginCall) {
+        *self =
+            Self { status: self.status, begin: Begin::Deferred(call), work: Some(Work::Pending), ..Self::default() };
+    }
+
+    /// The guard, or the borrower, is gone.
+    pub fn end(&mut self) {
+        self.work = None;
+        if self.deferred_begin().is_some() {
+            self.begin = Begin::Nothing;
+        }
+    }
+
+    pub fn deferred_begin(&self) -> Option<&BeginCall> {
+        if let Begin::Deferred(call) = &self.begin { Some(call) } else { None }
+    }
+
+    pub fn has_begin_to_send(&self) -> bool {
+        matches!(self.begin, Begin::Deferred(_) | Begin::Refused(_))
+    }
+
+    pub(super) fn queue_begin(&mut self, outbox: &mut Outbox, secrets: &mut Secrets) -> Result<(), Error> {
+        match &self.begin {
+            Begin::Deferred(BeginCall { sql, settings }) => {
+                outbox.run_unnamed(sql, NO_ARGUMENTS, Owner::Begin);
+                for setting in settings {
+                    outbox.run_unnamed(SET_LOCAL, setting, Owner::Begin);
+                    secrets.add(setting);
+                }
+                self.begin = Begin::Sent;
+                Ok(())
+            }
+            Begin::Refused(error) => Err(Error::new(Problem::Server(error.clone()))),
+            Begin::Sent | Begin::Nothing => Ok(()),
+        }
+    }
+
+    /// Gives up a `BEGIN` that is on its way. Returns whether the server may have a transaction to roll back.
+    pub(super) fn withdraw_begin(&mut self, is_busy: bool) -> bool {
+        match std::mem::take(&mut self.begin) {
+            Begin::Deferred(_) => false,
+            Begin::Refused(_) => is_busy || self.is_open(),
+            Begin::Sent | Begin::Nothing => true,
+        }
+    }
+
+    pub(super) fn begin_request(&mut self) {
+        self.partial_rollbacks = 0;
+    }
+
+    pub(super) fn note_statement(&mut self, sql: &str) {
+        if self.work.is_some() {
+            self.partial_rollbacks += text::partial_rollbacks(sql);
+        }
+    }
+
+    pub(super) fn note_tag(&mut self, tag: &[u8]) {
+        self.work = self.work.map(|work| match (work, tag) {
+            (_, b"ROLLBACK") if self.partial_rollbacks > 0 => {
+                self.partial_rollbacks -= 1;
+                work
+            }
+            (_, b"ROLLBACK") => Work::RolledBack,
+            (Work::Pending, b"COMMIT") => Work::Committed,
+            (Work::Pending, b"PREPARE TRANSACTION") => Work::Prepared,
+            _ => work,
+        });
+    }
+
+    pub(super) fn note_error(&mut self, error: &DbError, owner: Owner) {
+        // Unless the guard has been dropped meanwhile.
+        if owner == Owner::Begin && matches!(self.begin, Begin::Sent) {
+            self.begin = Begin::Refused(error.clone());
+        }
+        // After a conflict, any further statement in the transaction is refused with this code.
+        if error.code() != IN_FAILED_SQL_TRANSACTION {
+            self.conflicted = matches!(error.code(), SERIALIZATION_FAILURE | DEADLOCK_DETECTED);
+        }
+    }
+
+    pub(super) fn note_status(&mut self, status: TransactionStatus) {
+        self.status = status;
+        if matches!(self.begin, Begin::Sent) {
+            self.begin = Begin::Nothing;
+        }
+        // It has ended with no tag to say so, as when a `COMMIT` fails.
+        if !self.is_open() && self.work == Some(Work::Pending) {
+            self.work = Some(Work::RolledBack);
+        }
+    }
+}
