@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pgweir_engine::{Mutex, Nanos, Settings};
+use parking_lot::Mutex;
+use pgweir_engine::{Nanos, Settings};
 
 use crate::pg::driver::Peer;
 use crate::pg::reuse::survey::Survey;
@@ -66,13 +67,14 @@ impl fmt::Display for Advice {
 
 pub(crate) struct Adviser {
     settings: Settings,
+    name: Arc<str>,
     resets: bool,
     survey: Mutex<Option<Arc<Survey>>>,
 }
 
 impl Adviser {
-    pub fn new(settings: Settings, resets: bool) -> Self {
-        Self { settings, resets, survey: Mutex::new(None) }
+    pub fn new(settings: Settings, name: Arc<str>, resets: bool) -> Self {
+        Self { settings, name, resets, survey: Mutex::new(None) }
     }
 
     /// Logs the advice for the first connection, and remembers the latest server's limits.
@@ -80,7 +82,7 @@ impl Adviser {
         let first = self.survey.lock().replace(survey).is_none();
         if first {
             for advice in self.advice(self.settings.max_size).iter().take(MOST_LOGGED) {
-                tracing::warn!(target: "pgweir", pool = &*self.settings.name, "{advice}");
+                tracing::warn!(target: "pgweir", pool = &*self.name, "{advice}");
             }
         }
     }

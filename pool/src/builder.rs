@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use pgweir_engine::{Nanos, QueueOrder, Settings, Validation};
 
 use crate::connector::start_engine;
+use crate::instruments::{Instruments, Watching};
 use crate::pg::config::{Config, Environment, Fields, Key};
 use crate::pg::connect::{Dialer, Purpose};
 use crate::pg::error::{BadSetting, BoxError, Error};
@@ -29,6 +30,7 @@ pub struct Builder {
     environment: Option<Environment>,
     settings: Settings,
     options: Options,
+    watching: Watching,
     /// A default that another setting makes idle is no contradiction, so choices are kept apart.
     chosen_keepalive: Option<Duration>,
     chosen_lifetime: Option<Duration>,
@@ -43,6 +45,7 @@ impl Builder {
             environment: None,
             settings,
             options,
+            watching: Watching::default(),
             chosen_keepalive: None,
             chosen_lifetime: None,
         }
@@ -90,7 +93,7 @@ impl Builder {
 
     /// The pool's name in logs and metrics. The default is `default`.
     pub fn name(mut self, name: &str) -> Self {
-        self.settings.name = name.into();
+        self.watching.name = name.into();
         self
     }
 
@@ -155,7 +158,7 @@ impl Builder {
 
     /// How long a lease may run no SQL before its line is logged as a possible leak. The default is 10 s.
     pub fn leak_threshold(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.settings.leak_threshold = limit.into().into();
+        self.watching.leak_threshold = limit.into().into();
         self
     }
 
@@ -189,7 +192,7 @@ impl Builder {
     /// How long a statement may wait on the server before it is logged as slow. At most one a second
     /// is logged, with its literals masked. The default is 1 s.
     pub fn slow_statement(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.options.slow_statement = limit.into().into();
+        self.watching.slow_statement = limit.into().into();
         self
     }
 
@@ -261,8 +264,8 @@ impl Builder {
     /// # Errors
     /// [`Config`](crate::ErrorKind::Config), naming the setting that is wrong.
     pub fn build(self) -> Result<Pool, Error> {
-        let (dialer, settings) = self.finish()?;
-        Ok(Pool::new(start_engine(dialer, settings)?))
+        let (dialer, settings, instruments) = self.finish()?;
+        Ok(Pool::new(start_engine(dialer, settings, instruments)?))
     }
 
     /// Opens one connection with these settings and no pool.
@@ -276,7 +279,7 @@ impl Builder {
         Ok(self.finish()?.0.connect(Purpose::Alone).await?.0)
     }
 
-    fn finish(self) -> Result<(Arc<Dialer>, Settings), Error> {
+    fn finish(self) -> Result<(Arc<Dialer>, Settings, Arc<Instruments>), Error> {
         self.check().map_err(Error::new)?;
         let environment = self.environment.unwrap_or_else(|| {
             let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
@@ -285,12 +288,17 @@ impl Builder {
             std::env::vars_os().filter_map(text).collect()
         });
         let config = Config::parse(&self.connection_string, self.fields, &environment).map_err(Error::new)?;
-        Ok((Dialer::new(config, self.options, self.settings.name.clone()), self.settings))
+        let instruments = Arc::new(Instruments::new(self.watching, config.database.clone(), &self.settings));
+        Ok((Dialer::new(config, self.options, instruments.clone()), self.settings, instruments))
     }
 
     fn check(&self) -> Result<(), BadSetting> {
         let Self { settings, options, .. } = self;
-        check_size(settings.max_size, settings.min_idle)?;
+        match (settings.max_size, settings.min_idle) {
+            (0, _) => return Err(BadSetting::Zero("max_size")),
+            (max_size, min_idle) if min_idle > max_size => return Err(BadSetting::MinAboveMax { min_idle, max_size }),
+            _ => {}
+        }
         if options.connect_timeout == Some(Duration::ZERO) {
             return Err(BadSetting::Zero("connect_timeout"));
         }
@@ -299,7 +307,7 @@ impl Builder {
             ("max_lifetime", settings.max_lifetime),
             ("idle_timeout", settings.idle_timeout),
             ("keepalive", settings.keepalive),
-            ("leak_threshold", settings.leak_threshold),
+            ("leak_threshold", self.watching.leak_threshold),
             ("reclaim_after", settings.reclaim_after),
             ("query_timeout", options.query_timeout.into()),
         ];
@@ -324,18 +332,10 @@ impl Builder {
     }
 }
 
-pub(crate) fn check_size(max_size: usize, min_idle: usize) -> Result<(), BadSetting> {
-    match max_size {
-        0 => Err(BadSetting::Zero("max_size")),
-        _ if min_idle > max_size => Err(BadSetting::MinAboveMax { min_idle, max_size }),
-        _ => Ok(()),
-    }
-}
-
 /// Leaves out the connection string, which may hold a password.
 impl fmt::Debug for Builder {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { name, max_size, .. } = &self.settings;
+        let (name, max_size) = (&self.watching.name, &self.settings.max_size);
         formatter.debug_struct("Builder").field("name", name).field("max_size", max_size).finish_non_exhaustive()
     }
 }

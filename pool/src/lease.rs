@@ -17,18 +17,19 @@ pub struct Lease(pub(crate) pgweir_engine::Lease<PgConnector>);
 impl Lease {
     /// Names this lease in reports, as [`Pool::labelled`](crate::Pool::labelled) does.
     pub fn label(&self, label: impl Into<Arc<str>>) {
-        self.0.label(label.into());
+        let label = label.into();
+        self.0.amend(|borrower| borrower.renamed = Some(label));
     }
 
     /// Marks this lease as held on purpose, as for an advisory lock that elects a leader. It is then
     /// never reported or reclaimed as a leak.
     pub fn mark_long_lived(&self) {
-        self.0.mark_long_lived();
+        self.0.amend(|borrower| borrower.is_long_lived = true);
     }
 
     /// Takes the connection out of the pool for good. The pool may open another.
     pub fn detach(self) -> Connection {
-        let mut connection = *self.0.detach();
+        let mut connection = *self.0.detach().0;
         connection.home = None;
         connection.driver.timer.set_deadline(None);
         connection
@@ -40,14 +41,14 @@ impl Deref for Lease {
 
     #[inline]
     fn deref(&self) -> &Connection {
-        &self.0
+        &self.0.0
     }
 }
 
 impl DerefMut for Lease {
     #[inline]
     fn deref_mut(&mut self) -> &mut Connection {
-        &mut self.0
+        &mut self.0.0
     }
 }
 

@@ -27,7 +27,7 @@
 //!
 //! # The source
 //! The crate `pgweir-engine` is the pool, for any kind of connection. The folder `pg` is one
-//! connection to PostgreSQL. `connector.rs` joins them, and the files beside it form the public API.
+//! connection to PostgreSQL. `connector.rs` joins them, `instruments` watches, and the files beside it form the public API.
 
 mod advice;
 mod batched;
@@ -37,6 +37,7 @@ mod connector;
 #[cfg(feature = "serde")]
 mod deserialize;
 mod from_row;
+mod instruments;
 mod investigation;
 mod lease;
 mod listener;
@@ -45,12 +46,14 @@ mod pool;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 mod request;
+mod runtime;
 
 pub use advice::Advice;
 pub use batched::Batched;
 pub use builder::Builder;
 pub use client::Client;
 pub use from_row::FromRow;
+pub use instruments::{Activity, Cause, Diagnosis, Holder, Metrics, Origin, Timings};
 pub use investigation::{Blockage, Blocker, Caveat, Investigation, Lock};
 pub use lease::Lease;
 pub use listener::{ListenEvent, Listener};
@@ -63,10 +66,7 @@ pub use pg::query::{
 pub use pg::statements::{Column, Params, PreparedStatements, Row, RowIndex, Statement, ToStatement};
 #[cfg(feature = "derive")]
 pub use pgweir_derive::FromRow;
-pub use pgweir_engine::{
-    Activity, Cause, Diagnosis, Holder, Metrics, Origin, QueueMode, QueueOrder, RetireReason, Status, Timings,
-    Validation,
-};
+pub use pgweir_engine::{QueueMode, QueueOrder, RetireReason, Status, Validation};
 pub use pool::Pool;
 /// Conversions between Rust's types and PostgreSQL's: the crate that tokio-postgres uses too.
 pub use postgres_types as types;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pgweir_engine::{ConnectError, Failure};
+use pgweir_engine::Place;
 use postgres_protocol::escape::escape_identifier;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -67,13 +67,13 @@ impl Pool {
         let engine = &self.handle.engine;
         let (sender, receiver) = mpsc::channel(MOST_UNREAD);
         let sql = channels.into_iter().map(|channel| listen_sql(channel.as_ref())).collect::<Result<_, _>>()?;
-        let relay = Relay { dialer: engine.connector().dialer.clone(), sql, sender };
-        let closing = engine.closing().clone();
-        let limit = self.limit.unwrap_or(Duration::MAX);
-        let late = |_| Error::new(Problem::Unanswered { limit, shortage: engine.examine_now() });
+        let relay = Relay { dialer: engine.connector.dialer.clone(), sql, sender };
+        let closing = engine.closing.clone();
+        let limit = self.time_allowed().unwrap_or(Duration::MAX);
+        let late = |_| Error::new(Problem::Unanswered { limit, shortage: crate::instruments::shortage(engine) });
         let connected = timeout(limit, closing.run_until_cancelled(relay.connect())).await.map_err(late)?;
         let mut connection = connected.ok_or_else(|| Error::new(Problem::Closed))??;
-        engine.spawn(async move {
+        engine.spawn(Place::Background, async move {
             tokio::select! {
                 () = relay.run(&mut connection) => {}
                 () = relay.sender.closed() => {}
@@ -134,7 +134,7 @@ impl Relay {
                         tracing::warn!(target: "pgweir", %error, "a listener lost its connection");
                         false
                     }
-                    Err(_silence) => connection.check_answers().await.inspect_err(|_| {
+                    Err(_silence) => connection.ping().await.inspect_err(|_| {
                         tracing::warn!(target: "pgweir", "a listener lost its connection, which did not answer a ping");
                     }).is_ok(),
                 },
@@ -156,7 +156,7 @@ impl Relay {
             if backoff == FIRST_BACKOFF {
                 tracing::warn!(target: "pgweir", %error, "a listener could not reconnect, and will keep trying");
             }
-            if error.failure() == Failure::Permanent && !reported {
+            if error.is_permanent() && !reported {
                 reported = self.sender.try_send(Err(error)).is_ok();
             }
             sleep(backoff).await;

@@ -2,32 +2,44 @@
 
 use std::fmt;
 
+use crate::observer::Observer;
 use crate::runtime::Runtime;
 use crate::time::{Moment, Nanos};
 
-/// Opens connections.
-pub trait Connector: Send + Sync + 'static {
+/// Opens connections and looks after them.
+///
+/// Its async methods run in the pool's own tasks, so a caller who gives up cannot interrupt them. They
+/// must limit their own time, since only the connector can tell a slow server from a dead one.
+pub trait Connector: Send + Sync + Sized + 'static {
     /// What it opens.
     type Connection: Poolable;
+    /// Why a connect failed.
+    type Error: Clone + Send + Sync + 'static;
     /// Where the pool's tasks run.
     type Runtime: Runtime;
+    /// Who watches the pool.
+    type Observer: Observer<Self>;
 
-    /// Opens the connection for a slot. It must limit its own time.
-    fn connect(
+    /// Opens the connection for a slot.
+    fn connect(&self, slot: SlotId) -> impl Future<Output = Result<Self::Connection, Self::Error>> + Send;
+
+    /// Whether it is pointless to wait for this error to pass, as with a wrong password.
+    fn is_permanent(error: &Self::Error) -> bool;
+
+    /// Pings or cleans a connection. An error says why it cannot be lent again.
+    fn maintain(
         &self,
-        slot: SlotId,
-    ) -> impl Future<Output = Result<Self::Connection, <Self::Connection as Poolable>::Error>> + Send;
+        connection: &mut Self::Connection,
+        work: Work,
+    ) -> impl Future<Output = Result<(), RetireReason>> + Send;
 }
 
-/// A connection that can be checked, cleaned and closed.
-///
-/// The async methods run in the pool's own tasks, so a caller who gives up cannot interrupt them.
-/// All but `close` must limit their own time, since only the connection can tell slow from dead.
+pub(crate) type WatchOf<C> = <<C as Connector>::Connection as Poolable>::Watch;
+
+/// A connection.
 pub trait Poolable: Send + Sized + 'static {
     /// The pool's view of it while it is lent.
     type Watch: Watch;
-    /// Why it could not be opened or cleaned.
-    type Error: ConnectError;
 
     /// The slot that it was opened for.
     fn slot(&self) -> SlotId;
@@ -35,24 +47,11 @@ pub trait Poolable: Send + Sized + 'static {
     /// Called once, when it has been opened.
     fn watch(&self) -> Self::Watch;
 
-    /// Checks it with no round trip, and returns false if it needs a ping. This runs under the
-    /// pool's lock and must not wait.
+    /// Checks it with no round trip, and returns false if it needs a ping. This runs under the pool's lock.
     fn probe(&self) -> bool;
 
-    /// Checks it with a round trip, and does any work that [`Condition::Untidy`] put off.
-    fn ping(&mut self) -> impl Future<Output = Fitness<Self::Error>> + Send;
-
-    /// A more thorough ping, for when another connection has met trouble that this one may share.
-    fn verify(&mut self) -> impl Future<Output = Fitness<Self::Error>> + Send {
-        self.ping()
-    }
-
-    /// Says how its borrower left it. This runs in `Drop` and must not wait.
+    /// Says how its holder left it. This runs in `Drop`, and so must not wait.
     fn inspect(&mut self) -> Condition;
-
-    /// Finishes or undoes what its borrower left. If a statement is still running, leases from the
-    /// same site suggest that it will end within `expected_in`.
-    fn clean(&mut self, expected_in: Nanos) -> impl Future<Output = Fitness<Self::Error>> + Send;
 
     /// Ends when the server has let go too, so that its successor does not exceed the pool's size.
     fn close(self) -> impl Future<Output = ()> + Send;
@@ -62,56 +61,42 @@ pub trait Poolable: Send + Sized + 'static {
 ///
 /// Indexes are reused and serials are not, so the id of a slot that is gone finds nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "they are described above")]
 pub struct SlotId {
-    pub(crate) index: u32,
-    pub(crate) serial: u32,
+    pub index: u32,
+    pub serial: u32,
 }
 
-/// An error from opening a connection.
-pub trait ConnectError: Clone + fmt::Display + Send + Sync + 'static {
-    /// What it means for the callers who are waiting.
-    fn failure(&self) -> Failure;
-}
-
-/// The kinds of connect error that the pool treats differently.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// It may pass, as a restart does.
-    Temporary,
-    /// The server is up, and allows no more connections.
-    ConnectionLimit,
-    /// Waiting is pointless, as with a wrong password.
-    Permanent,
-}
-
-/// `Ok` if the connection can be lent again.
-pub type Fitness<E> = Result<(), Unfit<E>>;
-
-/// Why a connection cannot be lent again.
-#[derive(Debug)]
-pub enum Unfit<E> {
-    /// For a reason that needs no more explaining.
-    Retire(RetireReason),
-    /// Its reset or its hook failed. That may happen to every connection, so it is logged.
-    Unclean(E),
-}
-
-/// How a borrower left a connection.
+/// How a holder left a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     /// Fit to lend.
     Ready,
-    /// Fit to lend, because its next use tidies up first. If nobody comes, a ping must do that.
+    /// Fit to lend, because its next use begins with a reset. If nobody comes, a ping must do that.
     Untidy,
     /// Not fit to lend until it has been cleaned.
     Dirty,
-    /// Dirty, because its borrower gave up while waiting for the server.
+    /// Dirty, because its holder gave up with a statement running.
     Abandoned,
-    /// Dirty, after an error that may mean that the server has changed. The idle connections are
-    /// verified too.
+    /// Dirty, after an error that may mean that the server has changed. The idle connections are verified too.
     Suspect,
     /// Never to be lent again.
     Unfit(RetireReason),
+}
+
+/// What the pool asks its connector to do to a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// A ping, because a caller wants this connection.
+    Validate,
+    /// A ping to keep an idle connection alive, or to tidy it.
+    Upkeep,
+    /// A thorough ping, because another connection has met trouble that this one may share.
+    Verify,
+    /// Undo what a holder left, such as an open transaction.
+    Clean,
+    /// The same, after waiting briefly for an abandoned statement, or else cancelling it.
+    Drain,
 }
 
 /// Why a connection left the pool.
@@ -142,11 +127,15 @@ pub enum RetireReason {
     Closed,
     /// Its reset or its `after_connect` hook failed. The log has the cause.
     Unclean,
+    /// Its server refused a write, so another connection is opened to see where the host's name leads now.
+    ReadOnly,
+    /// `retire_all` was called.
+    Requested,
 }
 
 impl RetireReason {
     /// Every reason.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 14] = [
         Self::Lifetime,
         Self::Idle,
         Self::Broken,
@@ -159,6 +148,8 @@ impl RetireReason {
         Self::Detached,
         Self::Closed,
         Self::Unclean,
+        Self::ReadOnly,
+        Self::Requested,
     ];
 }
 
@@ -173,9 +164,6 @@ impl fmt::Display for RetireReason {
 pub trait Watch: Clone + Send + Sync + 'static {
     /// Read under the pool's lock on every acquire and release, so it must be cheap.
     fn usage(&self) -> Usage;
-
-    /// Read only for reports, and never under the lock.
-    fn describe(&self) -> Description;
 
     /// Ends the connection while its owner still has it. The owner gets errors from then on.
     fn sever(self) -> impl Future<Output = ()> + Send;
@@ -192,21 +180,4 @@ pub struct Usage {
     pub last_active: Moment,
     /// How many statements it has been given.
     pub statements: u64,
-}
-
-/// What a report says about a connection.
-#[derive(Clone, Debug, Default)]
-pub struct Description {
-    /// The id of its process on the server.
-    pub backend_pid: i32,
-    /// Whether it has a transaction open.
-    pub in_transaction: bool,
-    /// Whether the server has sent something that its owner has not read yet.
-    pub has_unread_reply: bool,
-    /// Whether the server answered its last statement with an error.
-    pub has_failed: bool,
-    /// The time that an empty request takes.
-    pub round_trip: Nanos,
-    /// The start of its last statement, with the literals masked.
-    pub last_statement: Option<String>,
 }

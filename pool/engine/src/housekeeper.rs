@@ -1,22 +1,26 @@
 //! The pool's one timer.
 //!
-//! It sleeps until the next deadline of any kind, ticks the state and sleeps again. It never awaits
-//! I/O, so a dead connection cannot delay a waiter's timeout.
+//! It sleeps until the next deadline of any kind, ticks the state and sleeps again. It runs no I/O and
+//! none of the users' code, so neither a dead connection nor a blocked callback can delay a timeout.
 
 use std::sync::Arc;
 
 use crate::connector::Connector;
-use crate::shared::Shared;
-use crate::state::State;
+use crate::runtime::{Place, Runtime};
+use crate::shared::{Shared, publish};
 
 pub(crate) async fn run<C: Connector>(shared: Arc<Shared<C>>) {
     let ticking = async {
         loop {
-            let next = shared.update_now(State::tick);
+            let now = shared.runtime.now();
+            let (next, reports) = shared.transition(|state, effects| state.tick(now, effects));
+            if !reports.is_empty() {
+                shared.runtime.spawn(Place::Background, async { publish(reports) });
+            }
             // `Notify` remembers a notification that was sent since the tick, so an earlier deadline
             // that appears just now is not missed.
             shared.until(next, shared.deadline_moved.notified()).await;
         }
     };
-    shared.drained.run_until_cancelled(ticking).await;
+    shared.emptied.run_until_cancelled(ticking).await;
 }

@@ -6,9 +6,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use tracing::Span;
-
-use crate::borrower::Context;
+use crate::borrower::{Borrower, Context};
 use crate::connector::{Connector, Poolable};
 use crate::shared::Shared;
 
@@ -19,33 +17,26 @@ pub struct Lease<C: Connector> {
     shared: Arc<Shared<C>>,
     connection: Option<C::Connection>,
     /// Kept so that the pool's copy is never the last, and so is never dropped under the lock.
-    context: Option<Arc<Context>>,
+    _context: Option<Arc<Context>>,
 }
 
 impl<C: Connector> Lease<C> {
     pub(crate) fn new(shared: Arc<Shared<C>>, connection: C::Connection, context: Option<Arc<Context>>) -> Self {
-        Self { shared, connection: Some(connection), context }
+        Self { shared, connection: Some(connection), _context: context }
     }
 
-    /// Names this lease in reports.
-    pub fn label(&self, label: Arc<str>) {
-        let span = self.context.as_ref().map_or_else(Span::none, |context| context.span.clone());
-        let context = Arc::new(Context { label: Some(label), span });
-        self.shared.update(|state, _| state.set_context(self.slot(), context));
-    }
-
-    /// Keeps this lease from being reported or reclaimed as a leak.
-    pub fn mark_long_lived(&self) {
-        self.shared.update(|state, _| state.mark_long_lived(self.slot()));
+    /// Changes what the pool knows of this lease's borrower, unless it has taken the lease back.
+    pub fn amend(&self, change: impl FnOnce(&mut Borrower)) {
+        self.shared.update(|state, _, _| state.holding_mut(self.slot()).map(|holding| change(&mut holding.borrower)));
     }
 
     /// Takes the connection out of the pool for good.
     pub fn detach(self) -> C::Connection {
-        self.shared.update_now(|state, now, effects| state.detach(self.slot(), now, effects));
+        self.shared.update(|state, now, effects| state.detach(self.slot(), now, effects));
         self.into_connection()
     }
 
-    /// Gives up the guard while the loan goes on. The connection must be put into another lease.
+    /// Gives up the guard while the lease goes on. The connection must be put into another guard.
     pub fn into_connection(mut self) -> C::Connection {
         self.connection.take().expect(PRESENT)
     }
@@ -70,7 +61,7 @@ impl<C: Connector> Drop for Lease<C> {
     fn drop(&mut self) {
         if let Some(mut connection) = self.connection.take() {
             let condition = connection.inspect();
-            self.shared.update_now(|state, now, effects| state.release(connection, condition, now, effects));
+            self.shared.update(|state, now, effects| state.release(connection, condition, now, effects));
         }
     }
 }

@@ -8,58 +8,47 @@ use std::ops::{Index, IndexMut};
 use slab::Slab;
 
 use crate::borrower::Borrower;
-use crate::connector::{RetireReason, SlotId, Usage};
+use crate::connector::{RetireReason, SlotId, Usage, Work};
 use crate::semaphore::Permit;
 use crate::time::{Moment, Nanos};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a connection is doing.
+///
+/// A job with a `due` time should yield a connection by then, so one waiter relies on it and starts no other
+/// job. Once it is late, `due` is cleared and the pool tries something else as well.
 pub(crate) enum Stage {
-    Connecting,
+    Connecting {
+        due: Option<Moment>,
+    },
+    /// The connection is on the idle stack, or is about to be placed.
     Idle,
-    Leased,
-    /// Being pinged or cleaned.
-    Maintenance,
+    Leased(Holding),
+    Maintenance {
+        work: Work,
+        due: Option<Moment>,
+    },
     Closing,
 }
 
 /// The record of one lease.
 #[derive(Clone, Debug)]
-pub(crate) struct Loan {
+pub struct Holding {
+    /// Who has it.
     pub borrower: Borrower,
+    /// When it was lent.
     pub since: Moment,
     /// How long its borrower waited for it.
     pub waited: Nanos,
-    /// As its waiter had it.
-    pub request_since: Option<Moment>,
-    /// The connection's totals when the lease began, from which to work out the lease's own.
-    pub busy_before: Nanos,
-    pub statements_before: u64,
-    pub standing: Standing,
+    /// The connection's `busy_total` and `statements` when it was lent, from which to work out the lease's own.
+    pub before: (Nanos, u64),
+    /// False from when it is granted to a waiter until that waiter's task runs.
+    pub is_collected: bool,
 }
 
-impl Loan {
-    /// When the borrower last used the server, or `now` if it is using it.
+impl Holding {
+    /// When the holder last used the server, or `now` if it is using it.
     pub fn quiet_since(&self, usage: &Usage, now: Moment) -> Moment {
         if usage.busy_since.is_some() { now } else { usage.last_active.max(self.since) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
-    /// It has been granted to a waiter whose task has not run since.
-    Uncollected,
-    Normal,
-    /// Its borrower holds it on purpose, so it is never taken for a leak.
-    LongLived,
-    /// It is past `leak_threshold`. Another lease from its site has just been logged, so it was not.
-    Overdue,
-    /// It is past `leak_threshold` and has been logged, so its return will be logged too.
-    Reported,
-}
-
-impl Standing {
-    pub fn is_overdue(self) -> bool {
-        matches!(self, Self::Overdue | Self::Reported)
     }
 }
 
@@ -67,13 +56,11 @@ pub(crate) struct Slot<W> {
     permit: Permit,
     serial: u32,
     stage: Stage,
-    /// Until then, one waiter counts on the job that is running for this slot, and starts no other.
-    expected_by: Option<Moment>,
     /// `None` until it has connected.
     pub watch: Option<W>,
-    pub loan: Option<Loan>,
     pub created: Moment,
     pub last_used: Moment,
+    /// When it reaches `max_lifetime`.
     pub expires: Moment,
     /// Until then it is lent without a ping.
     pub trusted_until: Moment,
@@ -83,52 +70,74 @@ pub(crate) struct Slot<W> {
 }
 
 impl<W> Slot<W> {
-    pub fn stage(&self) -> Stage {
-        self.stage
+    #[inline]
+    pub fn watch(&self) -> &W {
+        self.watch.as_ref().expect("only a slot that has connected is lent")
+    }
+}
+
+/// How many slots are at each stage, and how many of the jobs are still due.
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub connecting: usize,
+    pub idle: usize,
+    pub leased: usize,
+    pub maintenance: usize,
+    pub closing: usize,
+    pub connects_due: usize,
+    pub pings_due: usize,
+    pub cleans_due: usize,
+}
+
+impl Counts {
+    /// Connections that are open and not on their way out.
+    pub fn live(&self) -> usize {
+        self.idle + self.leased + self.maintenance
+    }
+
+    #[inline]
+    fn add(&mut self, stage: &Stage, change: isize) {
+        let add = |count: &mut usize| *count = count.wrapping_add_signed(change);
+        match stage {
+            Stage::Connecting { .. } => add(&mut self.connecting),
+            Stage::Idle => add(&mut self.idle),
+            Stage::Leased(_) => add(&mut self.leased),
+            Stage::Maintenance { .. } => add(&mut self.maintenance),
+            Stage::Closing => add(&mut self.closing),
+        }
+        match stage {
+            Stage::Connecting { due: Some(_) } => add(&mut self.connects_due),
+            Stage::Maintenance { due: Some(_), work: Work::Clean | Work::Drain } => add(&mut self.cleans_due),
+            Stage::Maintenance { due: Some(_), .. } => add(&mut self.pings_due),
+            _ => {}
+        }
     }
 }
 
 pub(crate) struct Ledger<W> {
     slots: Slab<Slot<W>>,
     last_serial: u32,
-    /// For each stage, how many slots are at it, and how many of those a waiter counts on.
-    counts: [usize; 5],
-    expected: [usize; 5],
+    counts: Counts,
 }
 
 impl<W> Ledger<W> {
     pub fn new() -> Self {
-        Self { slots: Slab::new(), last_serial: 0, counts: [0; 5], expected: [0; 5] }
+        Self { slots: Slab::new(), last_serial: 0, counts: Counts::default() }
     }
 
-    pub fn count(&self, stage: Stage) -> usize {
-        self.counts[stage as usize]
+    pub fn counts(&self) -> &Counts {
+        &self.counts
     }
 
-    /// Connections that are open and not on their way out.
-    pub fn live(&self) -> usize {
-        self.count(Stage::Idle) + self.count(Stage::Leased) + self.count(Stage::Maintenance)
-    }
-
-    /// Jobs in this stage that should soon yield a connection.
-    pub fn expected(&self, stage: Stage) -> usize {
-        self.expected[stage as usize]
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
-    }
-
-    pub fn open(&mut self, permit: Permit, now: Moment) -> SlotId {
+    pub fn open(&mut self, permit: Permit, now: Moment, due: Moment) -> SlotId {
+        let stage = Stage::Connecting { due: Some(due) };
+        self.counts.add(&stage, 1);
         self.last_serial = self.last_serial.wrapping_add(1);
-        self.counts[Stage::Connecting as usize] += 1;
         let index = self.slots.insert(Slot {
             permit,
             serial: self.last_serial,
-            stage: Stage::Connecting,
-            expected_by: None,
+            stage,
             watch: None,
-            loan: None,
             created: now,
             last_used: now,
             expires: Moment::NEVER,
@@ -140,57 +149,55 @@ impl<W> Ledger<W> {
     }
 
     pub fn remove(&mut self, id: SlotId) -> Permit {
-        self.set_stage(id, Stage::Closing);
-        self.counts[Stage::Closing as usize] -= 1;
-        self.slots.remove(id.index as usize).permit
+        let slot = self.slots.remove(id.index as usize);
+        self.counts.add(&slot.stage, -1);
+        slot.permit
     }
 
-    pub fn set_stage(&mut self, id: SlotId, stage: Stage) {
-        let slot = &mut self.slots[id.index as usize];
-        if slot.expected_by.take().is_some() {
-            self.expected[slot.stage as usize] -= 1;
-        }
-        self.counts[slot.stage as usize] -= 1;
-        self.counts[stage as usize] += 1;
-        slot.stage = stage;
+    /// Returns the stage that it was at.
+    #[inline]
+    pub fn set_stage(&mut self, id: SlotId, stage: Stage) -> Stage {
+        self.counts.add(&stage, 1);
+        let old = std::mem::replace(&mut self[id].stage, stage);
+        self.counts.add(&old, -1);
+        old
     }
 
-    /// Lets one waiter count on this slot's job, until `deadline` or its next change of stage.
-    pub fn expect_by(&mut self, id: SlotId, deadline: Moment) {
-        let slot = &mut self.slots[id.index as usize];
-        if slot.expected_by.replace(deadline).is_none() {
-            self.expected[slot.stage as usize] += 1;
-        }
-    }
-
-    /// Stops counting on jobs that are late. Returns when the next one will be.
+    /// Stops relying on the jobs that are late. Returns when the next one will be.
     pub fn give_up_on_late_jobs(&mut self, now: Moment) -> Moment {
         let mut next = Moment::NEVER;
-        for (_, slot) in &mut self.slots {
-            if slot.expected_by.take_if(|deadline| *deadline <= now).is_some() {
-                self.expected[slot.stage as usize] -= 1;
+        for (_, Slot { stage, .. }) in &mut self.slots {
+            self.counts.add(stage, -1);
+            if let Stage::Connecting { due } | Stage::Maintenance { due, .. } = stage {
+                *due = due.filter(|due| *due > now);
+                next = next.min(due.unwrap_or(Moment::NEVER));
             }
-            next = next.min(slot.expected_by.unwrap_or(Moment::NEVER));
+            self.counts.add(stage, 1);
         }
         next
     }
 
-    /// For an id that comes from a borrower. The pool may have taken that slot back meanwhile.
-    pub fn get_mut(&mut self, id: SlotId) -> Option<&mut Slot<W>> {
-        self.slots.get_mut(id.index as usize).filter(|slot| slot.serial == id.serial)
+    /// For an id that comes from a holder. `None` if the pool has taken that lease back meanwhile.
+    #[inline]
+    pub fn holding_mut(&mut self, id: SlotId) -> Option<&mut Holding> {
+        let slot = self.slots.get_mut(id.index as usize).filter(|slot| slot.serial == id.serial)?;
+        if let Stage::Leased(holding) = &mut slot.stage { Some(holding) } else { None }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (SlotId, &Slot<W>)> {
-        self.slots.iter().map(|(index, slot)| (SlotId { index: index as u32, serial: slot.serial }, slot))
+    pub fn iter(&self) -> impl Iterator<Item = (SlotId, &Stage, &Slot<W>)> {
+        self.slots.iter().map(|(index, slot)| (SlotId { index: index as u32, serial: slot.serial }, &slot.stage, slot))
     }
 
     pub fn ids(&self) -> Vec<SlotId> {
-        self.iter().map(|(id, _)| id).collect()
+        self.iter().map(|(id, ..)| id).collect()
     }
 
     /// The leases that are out, each with the pool's view of its connection.
-    pub fn loans(&self) -> impl Iterator<Item = (SlotId, &Loan, &W)> {
-        self.iter().filter_map(|(id, slot)| Some((id, slot.loan.as_ref()?, slot.watch.as_ref()?)))
+    pub fn holdings(&self) -> impl Iterator<Item = (SlotId, &Holding, &W)> {
+        self.iter().filter_map(|(id, stage, slot)| match stage {
+            Stage::Leased(holding) => Some((id, holding, slot.watch())),
+            _ => None,
+        })
     }
 }
 

@@ -1,34 +1,42 @@
 //! The pool inside pgweir, for any kind of connection that a [`Connector`] can make.
 //!
-//! This crate knows nothing of PostgreSQL. It is written to be read, and its API is not stable:
-//! programs should depend on `pgweir`.
+//! It knows nothing of PostgreSQL. It is written to be read, and its API is not stable: programs should
+//! depend on `pgweir`.
 //!
-//! Each row uses only the rows above it:
+//! # Words
+//! A caller *acquires* a *lease* on a connection, and *releases* it. Until it is served it is a *waiter*,
+//! and then a *holder*. Its *line* is the place in the source that it called from, with its label.
+//! A *permit* is the right to have one connection, and a *slot* is the record of that connection.
+//! A *probe* checks a connection with no round trip, and a *ping* with one. To *clean* a connection
+//! is to undo what a holder left, and to *retire* it is to close it for good.
 //!
-//! | Part | Modules |
+//! # Where to start
+//! One lock guards plain data, the `State`. Each change to it is a *transition*, which does no I/O and
+//! only lists *effects*. `shared` carries those out after it has unlocked.
+//!
+//! | To follow | Read |
 //! |---|---|
-//! | time and the lock | `time`, `clock`, `lock`, `runtime` |
-//! | what the engine is given | `connector`, `settings`, `borrower` |
-//! | plain data | `semaphore`, `queue`, `idle`, `ledger`, `pacing`, `window` |
-//! | who is served next | `order`, `steps` |
-//! | what is measured, and what it means | `instruments` |
-//! | every change of state, and what it asks to have done | `state`, `effects` |
-//! | the one lock, and those who take it | `shared`, `acquire`, `lease`, `jobs`, `housekeeper` |
+//! | the data | `semaphore`, `ledger`, `idle`, `queue`, and `state/mod.rs`, which gathers them |
+//! | an acquire | `acquire`, then `try_acquire`, `enqueue` and `collect` in `state/waiting.rs` |
+//! | a release | `lease`, then `release` in `state/holding.rs`, then `state/placing.rs` |
+//! | a connect that fails | `dispatch` in `state/placing.rs`, `jobs`, `connect_failed` in `state/supply.rs`, `pacing` |
+//! | a timeout | `housekeeper`, then `state/deadlines.rs` |
+//! | who is served next | `order`, and `limits` for callers with a limit of their own |
 //!
-//! `docs/architecture.md` follows one acquire through them.
+//! The rest can wait. `observer` and `view` let the instruments watch, and nothing here depends on them.
 
 mod acquire;
 mod borrower;
-mod clock;
 mod connector;
 mod effects;
 mod housekeeper;
 mod idle;
-mod instruments;
 mod jobs;
 mod lease;
 mod ledger;
+mod limits;
 mod lock;
+mod observer;
 mod order;
 mod pacing;
 mod queue;
@@ -37,24 +45,20 @@ mod semaphore;
 mod settings;
 mod shared;
 mod state;
-mod steps;
 #[cfg(test)]
 mod tests;
 mod time;
-mod window;
+mod view;
 
 pub use acquire::{Acquire, Refusal};
-pub use borrower::{Borrower, Site};
-pub use clock::now;
-pub use connector::{
-    Condition, ConnectError, Connector, Description, Failure, Fitness, Poolable, RetireReason, SlotId, Unfit, Usage,
-    Watch,
-};
-pub use instruments::{Activity, Cause, Diagnosis, Holder, Metrics, Origin, Rounded, Shortage, Status, Timings};
+pub use borrower::{Borrower, Caller, Context, Limit, Line, Site};
+pub use connector::{Condition, Connector, Poolable, RetireReason, SlotId, Usage, Watch, Work};
 pub use lease::Lease;
-pub use lock::Mutex;
+pub use ledger::Holding;
+pub use observer::{Event, Observer, Outcome, Report};
 pub use order::{QueueMode, QueueOrder};
-pub use runtime::{Runtime, Tokio};
+pub use runtime::{Place, Runtime};
 pub use settings::{Settings, Validation};
 pub use shared::Shared;
 pub use time::{Moment, Nanos};
+pub use view::{Status, View};

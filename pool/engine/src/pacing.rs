@@ -6,8 +6,11 @@
 
 use crate::time::{Moment, Nanos};
 
+/// Two, so that one connect that hangs does not hold up the rest.
 const FIRST_WINDOW: usize = 2;
+/// Each success adds one, so the window doubles with each round. This fills a pool of 100 in seven rounds.
 const WIDEST_WINDOW: usize = 32;
+/// The pause doubles with each failure, which is *exponential backoff*. It starts at about the time of a connect.
 const FIRST_BACKOFF: Nanos = Nanos::millis(10);
 /// Short, because it is how long callers go on waiting after the server is back.
 const LONGEST_BACKOFF: Nanos = Nanos::millis(100);
@@ -21,7 +24,8 @@ pub(crate) struct Pacing<E> {
 
 /// The latest of one or more failures in a row.
 struct Streak<E> {
-    error: E,
+    /// `None` if the connect itself succeeded, and the connection then could not be cleaned.
+    error: Option<E>,
     at: Moment,
     backoff: Nanos,
 }
@@ -46,7 +50,7 @@ impl<E> Pacing<E> {
 
     /// The cause, if the latest connect failed.
     pub fn last_error(&self) -> Option<&E> {
-        self.failure.as_ref().map(|failure| &failure.error)
+        self.failure.as_ref()?.error.as_ref()
     }
 
     pub fn succeeded(&mut self, others_waiting: bool) {
@@ -54,7 +58,7 @@ impl<E> Pacing<E> {
         self.window = if others_waiting { WIDEST_WINDOW.min(self.window + 1) } else { FIRST_WINDOW };
     }
 
-    pub fn failed(&mut self, error: E, now: Moment) {
+    pub fn failed(&mut self, error: Option<E>, now: Moment) {
         let backoff = self.failure.as_ref().map_or(FIRST_BACKOFF, |last| last.backoff.times(2));
         self.failure = Some(Streak { error, at: now, backoff: backoff.min(LONGEST_BACKOFF) });
         self.window = FIRST_WINDOW;

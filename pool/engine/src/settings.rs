@@ -1,6 +1,5 @@
 //! The limits that users choose.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::order::QueueOrder;
@@ -40,7 +39,6 @@ impl Validation {
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each is documented on the method of pgweir's builder that has its name")]
 pub struct Settings {
-    pub name: Arc<str>,
     pub max_size: usize,
     pub min_idle: usize,
     pub max_waiters: usize,
@@ -49,7 +47,6 @@ pub struct Settings {
     pub max_lifetime: Nanos,
     pub idle_timeout: Nanos,
     pub keepalive: Nanos,
-    pub leak_threshold: Nanos,
     pub reclaim_after: Nanos,
     pub validation: Validation,
 }
@@ -57,7 +54,6 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            name: "default".into(),
             max_size: 10,
             min_idle: 0,
             max_waiters: 10_000,
@@ -66,7 +62,6 @@ impl Default for Settings {
             max_lifetime: Nanos::seconds(30 * 60),
             idle_timeout: Nanos::seconds(10 * 60),
             keepalive: Nanos::seconds(2 * 60),
-            leak_threshold: Nanos::seconds(10),
             reclaim_after: Nanos::FOREVER,
             validation: Validation::default(),
         }

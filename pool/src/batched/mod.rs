@@ -12,9 +12,10 @@ use std::panic::Location;
 
 pub(crate) use pending::Batcher;
 use pending::{Claim, ReadResult};
-use pgweir_engine::Site;
+use pgweir_engine::{Place, Site};
 use tokio::time::timeout_at;
 
+use crate::instruments::wants_acquire_spans;
 use crate::pg::query::Collected;
 use crate::pg::statements::Sql;
 use crate::request::Request;
@@ -92,9 +93,9 @@ impl Batched<'_> {
 
     async fn read(self, site: Site, sql: Sql<'_>, params: Params<'_>) -> ReadResult {
         let (request, handle) = (self.pool.request(site), &*self.pool.handle);
-        let turn = match handle.engine.acquire_at_once(request.borrower()) {
+        let turn = match handle.engine.try_acquire(request.borrower()) {
             Some(lease) => Turn::Alone(request.lend(lease)),
-            None => match handle.batcher.leave(&handle.engine.connector().dialer.context.hints, sql, params) {
+            None => match handle.batcher.leave(&handle.engine.connector.dialer.context.hints, sql, params) {
                 Some(claim) => self.wait(&request, claim).await?,
                 None => Turn::SentBack,
             },
@@ -108,12 +109,10 @@ impl Batched<'_> {
 
     async fn wait(self, request: &Request<'_>, mut claim: Claim<'_>) -> Result<Turn, Error> {
         // A shared statement belongs to no one caller's trace, so this covers it as well as the wait.
-        let _span = tracing::info_span!(
-            target: "pgweir::acquire",
-            "batched read",
-            db.client.connection.pool.name = self.pool.name(),
-            label = self.pool.label.as_deref(),
-        );
+        let _span = wants_acquire_spans().then(|| {
+            let (name, label) = (self.pool.name(), self.pool.label.as_deref());
+            tracing::info_span!(target: "pgweir::acquire", "batched read", db.client.connection.pool.name = name, label)
+        });
         let mut acquire = request.join_queue();
         let acquired = tokio::select! {
             biased;
@@ -128,12 +127,12 @@ impl Batched<'_> {
             Some(Ok(lease)) => match claim.take_batch() {
                 None => return Ok(Turn::Alone(request.lend(lease))),
                 // In a task of the pool's, because this caller may be dropped and the others not.
-                Some(reads) => self.pool.handle.engine.spawn(run::together(Lease(lease), reads)),
+                Some(reads) => self.pool.handle.engine.spawn(Place::Caller, run::together(Lease(lease), reads)),
             },
         }
         // A read that runs out of time here is sent alone, and that at once gives it the proper error.
         let answer = match request.deadline {
-            Some(deadline) => Box::pin(timeout_at(deadline, claim.answer())).await.unwrap_or(None),
+            Some((deadline, _)) => Box::pin(timeout_at(deadline, claim.answer())).await.unwrap_or(None),
             None => claim.answer().await,
         };
         Ok(answer.map_or(Turn::SentBack, Turn::Answered))

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hashlink::LruCache;
-use pgweir_engine::{Mutex, Nanos};
+use parking_lot::Mutex;
+use pgweir_engine::Nanos;
 use tokio::sync::oneshot;
 
 use crate::pg::statements::{Call, Hints, Risk, Sql};

@@ -6,17 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub use report::{Blockage, Blocker, Caveat, Investigation, Lock};
-use tokio::time::timeout;
 
 use crate::pg::connect::Purpose;
 use crate::pg::driver::Peer;
-use crate::pg::error::Problem;
 use crate::pg::redact;
 use crate::{Activity, Error, FromRow, Holder, Pool, Row};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(3);
-/// Enough to recognise a statement by.
-const STATEMENT_SHOWN: usize = 120;
 
 /// Our own sessions, and then whoever blocks them, and whoever blocks those. Behind a pooler we do not
 /// know our process ids, so `$2` starts from all of this user's sessions that wait for a lock.
@@ -61,10 +57,6 @@ impl FromRow for Session {
             _ => None,
         };
         let (statement, lock_type) = (row.try_get::<_, Option<&str>>(6)?, row.try_get::<_, Option<&str>>(8)?);
-        let shorten = |sql: &str| {
-            let masked = redact::literals(sql).split_whitespace().collect::<Vec<_>>().join(" ");
-            masked[..masked.floor_char_boundary(STATEMENT_SHOWN)].to_owned()
-        };
         let lock = match (lock_type, row.try_get::<_, Option<String>>(9)?) {
             (None, _) => None,
             // The first to wait for a row waits for the transaction that has it, and the others for the row itself.
@@ -79,7 +71,7 @@ impl FromRow for Session {
             blocked_by: row.try_get(2)?,
             since: row.try_get::<_, Option<f64>>(4)?.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             application: row.try_get::<_, Option<String>>(5)?.filter(|name| !name.is_empty()),
-            statement: activity.and(statement).map(shorten),
+            statement: activity.and(statement).map(|sql| redact::shortened(&redact::literals(sql))),
             is_hidden: statement == Some("<insufficient privilege>"),
             is_in_line_for_row: lock_type == Some("tuple"),
             wait_event: row.try_get(7)?,
@@ -93,7 +85,7 @@ impl Pool {
     /// The [diagnosis](Self::diagnose), with the server's view of what the holders wait for and who blocks them.
     ///
     /// It opens one connection of its own, outside `max_size`, and closes it again. The pool never
-    /// does this unasked. It has 3 s, or the limit given to [`within`](Self::within).
+    /// does this unasked. It has 3 s, or until the view's deadline.
     ///
     /// # Errors
     /// If the server cannot be reached in that time. For a pool that is stuck, that points at the network,
@@ -102,17 +94,16 @@ impl Pool {
     /// # Cancel safety
     /// Dropping this closes the connection.
     pub async fn investigate(&self) -> Result<Investigation, Error> {
-        let (engine, limit) = (&self.handle.engine, self.limit.unwrap_or(DEFAULT_LIMIT));
-        let asking = async {
-            let (mut connection, survey) = engine.connector().dialer.connect(Purpose::Investigation).await?;
+        let pool = self.clone();
+        let asking = async move {
+            let (mut connection, survey) = pool.handle.engine.connector.dialer.connect(Purpose::Investigation).await?;
             let is_pooled = survey.peer == Peer::Pooler;
-            let holders = if is_pooled { Vec::new() } else { self.holders() };
+            let holders = if is_pooled { Vec::new() } else { pool.holders() };
             let pids: Vec<i32> = holders.iter().map(|holder| holder.backend_pid).collect();
             let sessions: Vec<Session> = connection.query_as(SESSIONS, &[&pids, &is_pooled]).await?;
-            Ok(join(self, holders, sessions, is_pooled))
+            Ok(join(&pool, holders, sessions, is_pooled))
         };
-        let late = |_| Error::new(Problem::Unanswered { limit, shortage: engine.examine_now() });
-        timeout(limit, asking).await.map_err(late)?
+        self.in_background(self.time_allowed().unwrap_or(DEFAULT_LIMIT), asking).await
     }
 }
 

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use pgweir_engine::Rounded;
-
+use crate::pg::error::Rounded;
 use crate::{Activity, Diagnosis, Holder};
 
 /// From [`Pool::investigate`](crate::Pool::investigate). `Display` gives the diagnosis, and then a line for each finding.

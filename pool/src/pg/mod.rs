@@ -1,4 +1,4 @@
-//! One connection to PostgreSQL, on the codecs of `postgres-protocol`.
+//! One connection to PostgreSQL, on the codecs of `postgres-protocol`. It knows nothing of the pool.
 //!
 //! The task that awaits a query drives the socket. All progress is kept in the connection and none
 //! in a future, so any future can be dropped at any await, and the next request tidies up.
@@ -7,6 +7,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
+//! | [`clock`] | the time, cheaply |
 //! | [`config`], `tls` | reading the connection string and the certificates |
 //! | [`redact`], [`text`] | taking values out of text, and the little that is read from SQL |
 //! | [`error`] | all that can go wrong, and keeping secrets out of it |
@@ -19,6 +20,7 @@
 //!
 //! `docs/architecture.md` follows one query through them.
 
+pub(crate) mod clock;
 pub(crate) mod config;
 pub(crate) mod connect;
 pub(crate) mod driver;

@@ -33,6 +33,13 @@ pub(crate) fn literals(mut sql: &str) -> String {
     shown
 }
 
+/// Masked SQL on one line, cut to what is enough to recognise a statement by.
+pub(crate) fn shortened(masked: &str) -> String {
+    let mut line = masked.split_whitespace().collect::<Vec<_>>().join(" ");
+    line.truncate(line.floor_char_boundary(120));
+    line
+}
+
 fn string_length(sql: &str) -> usize {
     let mut end = 0;
     while sql[end..].starts_with('\'') {

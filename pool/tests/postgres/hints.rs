@@ -30,8 +30,10 @@ impl<F> std::fmt::Debug for Dynamic<F> {
     }
 }
 
+type Choice = fn(&Type) -> Box<dyn ToSql>;
+
 /// Cents in an integer column, and units in any other.
-const MONEY: Dynamic<fn(&Type) -> Box<dyn ToSql>> =
+const MONEY: Dynamic<Choice> =
     Dynamic(|type_| if *type_ == Type::INT8 { Box::new(1234i64) } else { Box::new(12.34f64) });
 const INSERT: &str = "insert into t values ($1)";
 const CONTENTS: &str = "select coalesce(string_agg(v::text, ' '), '') from t";

@@ -21,11 +21,18 @@ async fn investigate_when(database: &mut Database, blocked: usize, pool: &Pool) 
 
 /// The lines after the diagnosis, with `_` for each duration.
 fn findings(report: &Investigation) -> Vec<String> {
-    let mut text = report.to_string();
-    for since in report.blockages.iter().flat_map(|blockage| &blockage.blockers).filter_map(|blocker| blocker.since) {
-        text = text.replace(&format!("for {}", pgweir_engine::Rounded(since)), "for _");
-    }
-    text.lines().skip(1).map(String::from).collect()
+    let is_duration = |word: &str| {
+        word.trim_end_matches([',', '.', ':', ';', ')'])
+            .strip_suffix('s')
+            .is_some_and(|number| number.trim_end_matches(['m', 'µ']).parse::<f64>().is_ok())
+    };
+    let masked = |line: &str| {
+        let words = line.split(' ').map(|word| {
+            if is_duration(word) { format!("_{}", &word[word.rfind('s').unwrap() + 1..]) } else { word.into() }
+        });
+        words.collect::<Vec<_>>().join(" ")
+    };
+    report.to_string().lines().skip(1).map(masked).collect()
 }
 
 #[tokio::test]

@@ -4,89 +4,130 @@
 //! the data, and adds to a list of [`Effects`]. That is why a test can drive the whole pool through
 //! any sequence of events, with no runtime and no server.
 //!
-//! [`lending`] has what callers do, [`supply`] how connections come and go, [`deadlines`] what time
-//! does, and [`readings`] what the instruments see.
+//! [`waiting`] and [`holding`] have what callers do, and [`placing`] where a free connection goes.
+//! [`supply`] has how connections come and go, and [`deadlines`] what time does.
 
 mod deadlines;
-mod lending;
-mod readings;
+mod holding;
+mod placing;
 mod supply;
+mod waiting;
 
-use crate::connector::Poolable;
+use crate::acquire::Refusal;
+use crate::connector::{Connector, WatchOf};
 use crate::effects::{Effect, Effects};
 use crate::idle::Idle;
-use crate::instruments::Recorder;
 use crate::ledger::{Ledger, Stage};
-use crate::order::Order;
+use crate::limits::Gates;
+use crate::observer::{Event, Observer, Snapshot};
+use crate::order::{Order, QueueMode};
 use crate::pacing::Pacing;
 use crate::queue::Queue;
 use crate::semaphore::Semaphore;
 use crate::settings::Settings;
 use crate::time::{Moment, Nanos};
+use crate::view::{Status, View};
 
-/// Why a caller gets no connection.
-#[derive(Clone, Debug)]
-pub(crate) enum Denial<E> {
-    TimedOut,
-    QueueFull,
-    /// A connect failed in a way that waiting will not cure.
-    Connect(E),
-    Closed,
-}
+pub(crate) type Answer<C> = Result<<C as Connector>::Connection, Refusal<C>>;
+/// What a transition leaves to be done after unlocking.
+type Todo<C> = Effects<<C as Connector>::Connection>;
 
-pub(crate) type Answer<T> = Result<T, Denial<<T as Poolable>::Error>>;
-
-pub(crate) struct State<T: Poolable> {
+pub(crate) struct State<C: Connector> {
     settings: Settings,
-    /// From `settings.validation`, in the form that each acquire needs.
+    /// From `settings.validation`, in the form that each release needs.
     trusted_for: Nanos,
     semaphore: Semaphore,
-    queue: Queue<Answer<T>>,
+    ledger: Ledger<WatchOf<C>>,
+    idle: Idle<C::Connection>,
+    /// Every waiter. Each is also in one order: that of a gate, or else `order`.
+    queue: Queue<Answer<C>>,
     order: Order,
-    idle: Idle<T>,
-    ledger: Ledger<T::Watch>,
-    pacing: Pacing<T::Error>,
-    closed: bool,
+    gates: Gates,
+    pacing: Pacing<C::Error>,
+    /// A connect is to be made whether or not anyone needs it.
+    owes_connect: bool,
+    is_closed: bool,
     /// When the housekeeper will next wake unless it is told otherwise.
     next_tick: Moment,
     jitter: fastrand::Rng,
-    recorder: Recorder,
+    pub observer: C::Observer,
 }
 
-impl<T: Poolable> State<T> {
-    pub fn new(settings: Settings, jitter: fastrand::Rng) -> Self {
+impl<C: Connector> State<C> {
+    pub fn new(settings: Settings, observer: C::Observer, jitter: fastrand::Rng) -> Self {
         Self {
             trusted_for: settings.validation.trusted_for(),
             semaphore: Semaphore::new(settings.max_size),
-            queue: Queue::new(),
-            order: Order::new(settings.queue_order, settings.acquire_timeout),
-            idle: Idle::new(),
             ledger: Ledger::new(),
+            idle: Idle::new(),
+            queue: Queue::new(),
+            order: Order::new(&settings),
+            gates: Gates::default(),
             pacing: Pacing::new(),
-            closed: false,
+            owes_connect: false,
+            is_closed: false,
             next_tick: Moment::NEVER,
             jitter,
-            recorder: Recorder::new(),
+            observer,
             settings,
         }
     }
 
     /// Makes sure that the housekeeper wakes by `deadline`. Under load it is already due sooner, so
     /// this one comparison does the work of a timer for each borrow.
-    fn tick_by(&mut self, deadline: Moment, effects: &mut Effects<T>) {
+    #[inline]
+    fn tick_by(&mut self, deadline: Moment, effects: &mut Todo<C>) {
         if deadline < self.next_tick {
             self.next_tick = deadline;
             effects.push(Effect::WakeHousekeeper);
         }
     }
 
+    #[inline]
+    fn tell(&mut self, event: Event<'_, WatchOf<C>>, now: Moment, effects: &mut Todo<C>) {
+        effects.report(self.observer.observe(event, now));
+    }
+
+    /// A pool that has been made smaller than `min_idle` keeps all that it may.
+    fn min_idle(&self) -> usize {
+        self.settings.min_idle.min(self.semaphore.limit())
+    }
+
+    pub fn status(&self, now: Moment) -> Status {
+        let counts = self.ledger.counts();
+        let waiting_at_limits = self.gates.orders().map(Order::waiting).sum();
+        let is_in_spell = self.gates.orders().chain([&self.order]).any(|order| order.is_in_spell(now));
+        Status {
+            active: counts.leased,
+            idle: counts.idle,
+            total: counts.live() + counts.closing,
+            waiting: self.order.waiting() + waiting_at_limits,
+            waiting_at_limits,
+            maintenance: counts.maintenance + counts.closing,
+            connecting: counts.connecting,
+            max_size: self.semaphore.limit(),
+            min_idle: self.min_idle(),
+            queue_mode: if is_in_spell { QueueMode::NewestFirst } else { QueueMode::OldestFirst },
+        }
+    }
+
+    pub fn snapshot(&self, now: Moment) -> Snapshot<C> {
+        let connecting = self.ledger.iter().filter(|(_, stage, _)| matches!(stage, Stage::Connecting { .. }));
+        self.observer.snapshot(View {
+            now,
+            status: self.status(now),
+            holders: &mut self.ledger.holdings(),
+            waiters: &mut self.queue.waiting().map(|(_, waiter)| (&waiter.borrower, waiter.since, waiter.deadline)),
+            connect_error: self.pacing.last_error(),
+            connecting_since: connecting.map(|(.., slot)| slot.created).min(),
+        })
+    }
+
     /// What must be true after every transition. A debug build checks it.
     pub fn assert_invariants(&self) {
-        let count = |stage| self.ledger.count(stage);
+        let (counts, waiting) = (self.ledger.counts(), self.order.waiting());
         debug_assert_eq!(self.ledger.iter().count(), self.semaphore.taken(), "each permit has one slot");
-        debug_assert_eq!(self.idle.len(), count(Stage::Idle), "each idle slot's connection is on the stack");
-        debug_assert_eq!(self.ledger.loans().count(), count(Stage::Leased), "each leased slot has a borrower");
-        debug_assert!(!self.closed || self.queue.len() + self.idle.len() == 0, "a closed pool keeps nothing");
-        debug_assert!(self.queue.is_empty() || self.next_tick < Moment::NEVER, "a waiter always has a timer");
+        debug_assert_eq!(self.idle.len(), counts.idle, "each idle slot's connection is on the stack");
+        debug_assert!(!self.is_closed || waiting + counts.idle == 0, "a closed pool keeps nothing");
     }
 }

@@ -4,7 +4,6 @@
 //! which shows as a deadlock.
 
 use std::future::poll_fn;
-use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,21 +13,10 @@ use futures_util::FutureExt;
 use shuttle::future::block_on;
 use shuttle::thread::{self, JoinHandle};
 
-use super::{Connection, Fault, Server};
-use crate::{
-    Acquire, Borrower, Condition, Connector, Moment, Nanos, QueueMode, Refusal, Runtime, Settings, Shared, SlotId,
-};
+use super::{Server, borrower};
+use crate::{Acquire, Condition, Moment, Nanos, Place, QueueMode, Refusal, Runtime, Settings, Shared};
 
 const SCHEDULES: usize = 500;
-
-impl Connector for Arc<Server> {
-    type Connection = Connection;
-    type Runtime = Threads;
-
-    async fn connect(&self, slot: SlotId) -> Result<Connection, Fault> {
-        Ok(Server::connect(self, slot))
-    }
-}
 
 /// The time, and the tasks that are asleep.
 #[derive(Default)]
@@ -55,7 +43,7 @@ impl Runtime for Threads {
         })
     }
 
-    fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
+    fn spawn(&self, _: Place, task: impl Future<Output = ()> + Send + 'static) {
         shuttle::future::spawn(task);
     }
 }
@@ -68,15 +56,16 @@ fn explore(max_size: usize, scenario: fn(&Pool)) {
     let mut config = shuttle::Config::default();
     config.stack_size = 1 << 20;
     shuttle::Runner::new(scheduler, config).run(move || {
-        let pool = Shared::new(Arc::default(), Settings { max_size, ..Settings::default() }, Threads::default());
+        let pool: Pool =
+            Shared::new(Settings { max_size, ..Settings::default() }, Threads::default(), |_| Default::default());
         scenario(&pool);
-        assert!(block_on(pool.close(Nanos::FOREVER)).is_empty());
-        assert!(pool.connector().opened.load(Relaxed) <= max_size);
+        assert!(block_on(pool.close(Nanos::FOREVER)).is_none());
+        assert!(pool.connector.opened.load(Relaxed) <= max_size);
     });
 }
 
 fn acquire(pool: &Pool) -> Acquire<'_, Arc<Server>> {
-    pool.acquire(Borrower::current(Location::caller(), None), None)
+    pool.acquire(borrower(None, None), pool.settings.acquire_timeout)
 }
 
 /// An acquire that has taken its place in the queue.
@@ -124,10 +113,10 @@ fn a_grant_that_races_with_a_cancel_reaches_the_next_waiter() {
 }
 
 #[test]
-fn with_the_newest_served_first_the_oldest_is_still_served() {
+fn in_a_spell_a_waiter_who_has_stepped_aside_is_still_served() {
     explore(1, |pool| {
         let mut lease = block_on(acquire(pool)).unwrap();
-        let doomed = [(); 3].map(|()| waiting(pool));
+        let doomed = [(); 4].map(|()| waiting(pool));
         pool.runtime.advance(Nanos::millis(50));
         let oldest = waiting(pool);
         for waiter in doomed {
@@ -135,6 +124,7 @@ fn with_the_newest_served_first_the_oldest_is_still_served() {
             lease = block_on(waiter).unwrap();
             lease.condition = Condition::Abandoned;
         }
+        pool.runtime.advance(Nanos::millis(10));
         let newest = waiting(pool);
         drop(lease);
         let lease = block_on(newest).unwrap();
@@ -165,10 +155,10 @@ fn the_housekeeper_hears_of_a_deadline_that_is_set_while_it_goes_to_sleep() {
     explore(1, |pool| {
         let _lease = block_on(acquire(pool)).unwrap();
         // Sooner than anything else that the housekeeper could be waiting for.
-        let mut waiter = Box::pin(pool.acquire(Borrower::current(Location::caller(), None), Some(Nanos::millis(1))));
+        let mut waiter = Box::pin(pool.acquire(borrower(None, None), Nanos::millis(1)));
         assert!(waiter.as_mut().now_or_never().is_none());
         pool.runtime.advance(Nanos::millis(2));
-        assert!(matches!(block_on(waiter), Err(Refusal::TimedOut(_))));
+        assert!(matches!(block_on(waiter), Err(Refusal::TimedOut { .. })));
     });
 }
 
@@ -178,7 +168,7 @@ fn a_timeout_that_races_with_a_release_loses_no_connection() {
         let lease = block_on(acquire(pool)).unwrap();
         let waiter = waiting(pool);
         let holder = thread::spawn(move || drop(lease));
-        pool.runtime.advance(pool.settings().acquire_timeout);
+        pool.runtime.advance(pool.settings.acquire_timeout);
         let served = block_on(waiter).map(|mut lease| lease.uses += 1).is_ok();
         holder.join().unwrap();
         assert_eq!(total_uses(pool), usize::from(served));
@@ -200,7 +190,7 @@ fn a_close_answers_every_waiter_and_drains() {
 fn a_lock_whose_holder_panicked_can_be_taken_again() {
     shuttle::check_random(
         || {
-            let lock = crate::Mutex::new(1);
+            let lock = crate::lock::Mutex::new(1);
             let panic = std::panic::AssertUnwindSafe(|| {
                 let _held = lock.lock();
                 std::panic::resume_unwind(Box::new(()));

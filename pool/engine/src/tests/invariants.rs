@@ -1,7 +1,6 @@
 //! Drives the bare state with random events. After each one, what the pool says and does is compared
 //! with what the test itself knows: the leases and jobs that it holds, and the server's own count.
 
-use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -10,27 +9,33 @@ use std::task::{Poll, Wake, Waker};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::{Connection, Fault, Server};
+use super::{Connection, Fault, Server, borrower};
 use crate::effects::{Effect, Effects, Job};
-use crate::instruments::Outcome;
 use crate::queue::Ticket;
-use crate::state::{Denial, State};
-use crate::{Borrower, Condition, Failure, Moment, Nanos, Poolable, QueueOrder, RetireReason, Settings, Unfit};
+use crate::{Condition, Limit, Moment, Nanos, Outcome, Poolable, QueueOrder, Refusal, RetireReason, Settings, Work};
+
+type State = crate::state::State<Arc<Server>>;
+
+/// The kinds of caller: two lines with no limit, one under a limit of 2, and one under a limit of 1 within that.
+const KINDS: [&str; 4] = ["one", "other", "outer", "inner"];
+const OUTER: usize = 2;
+const INNER: usize = 3;
 
 /// A number picks one of the waiters, leases or jobs that exist at the time.
 #[derive(Clone, Debug)]
 enum Event {
-    /// With the caller's own deadline in milliseconds, if it has one.
-    Acquire(Option<u64>),
+    /// With the caller's kind, and its own deadline in milliseconds if it has one.
+    Acquire(usize, Option<u64>),
     Cancel(usize),
     /// Lets the waiters who have been woken collect their answers.
     Poll,
     Release(usize, Condition),
     Detach(usize),
     Replace(usize),
-    FinishJob(usize, Option<Failure>),
+    FinishJob(usize, Option<Fault>),
     ServerClosesAll,
     Resize(usize),
+    RetireAll,
     Wait(u64),
     Close,
 }
@@ -39,9 +44,9 @@ fn event() -> impl Strategy<Value = Event> {
     use Condition::{Abandoned, Dirty, Ready, Suspect, Untidy};
     let unfit = [RetireReason::Broken, RetireReason::Unresponsive, RetireReason::Failover].map(Condition::Unfit);
     let conditions = [&[Ready; 4][..], &[Abandoned; 8], &[Untidy, Dirty, Suspect], &unfit].concat();
-    let failures = [&[None; 8][..], &[Some(Failure::Temporary); 2], &[Some(Failure::Permanent)]].concat();
+    let failures = [&[None; 8][..], &[Some(Fault::Temporary); 2], &[Some(Fault::Permanent)]].concat();
     prop_oneof![
-        80 => prop::option::weighted(0.2, 1..3_000u64).prop_map(Event::Acquire),
+        80 => (0..7usize, prop::option::weighted(0.2, 1..3_000u64)).prop_map(|(kind, limit)| Event::Acquire(kind.saturating_sub(3), limit)),
         15 => (0..99usize).prop_map(Event::Cancel),
         50 => Just(Event::Poll),
         60 => (0..99usize, prop::sample::select(conditions)).prop_map(|(which, left)| Event::Release(which, left)),
@@ -53,6 +58,7 @@ fn event() -> impl Strategy<Value = Event> {
         30 => (0..40u64).prop_map(Event::Wait),
         10 => (0..900u64).prop_map(Event::Wait),
         1 => Just(Event::Close),
+        1 => Just(Event::RetireAll),
     ]
 }
 
@@ -67,9 +73,8 @@ impl Wake for Woken {
 
 struct Caller {
     ticket: Ticket,
-    since: Moment,
+    kind: usize,
     deadline: Moment,
-    has_budget: bool,
     is_replacing: bool,
     woken: Arc<Woken>,
     /// Once it is answered: who was left waiting at that moment.
@@ -79,14 +84,12 @@ struct Caller {
 #[derive(Clone, Copy)]
 struct Passed {
     an_older: bool,
-    a_newer: bool,
-    /// An older waiter who had outlasted, by the margin, everyone who has ever given up.
-    a_patient: bool,
+    an_older_on_its_line: bool,
     after_waste: bool,
 }
 
 struct Harness {
-    state: State<Connection>,
+    state: State,
     server: Arc<Server>,
     settings: Settings,
     now: Moment,
@@ -94,21 +97,22 @@ struct Harness {
     closed: bool,
     /// In arrival order.
     callers: Vec<Caller>,
-    /// Each with the time at which its borrower began to wait.
-    leases: Vec<(Connection, Moment)>,
+    /// Each with the kind of its borrower.
+    leases: Vec<(Connection, usize)>,
     /// Connections that the pool has written off, and that their borrowers still have.
     written_off: Vec<Connection>,
     jobs: Vec<Job<Connection>>,
-    /// Events that may count as waste, and the longest that any caller lasted before it gave up.
+    limits: [Option<Arc<Limit>>; 4],
+    /// Leases that were abandoned, and so may count as waste.
     waste: usize,
-    longest_patience: Nanos,
     overtakes: usize,
 }
 
 impl Harness {
     fn new(settings: Settings) -> Self {
+        let outer = Arc::new(Limit { most: 2, outer: None });
         Self {
-            state: State::new(settings.clone(), fastrand::Rng::with_seed(0)),
+            state: State::new(settings.clone(), (), fastrand::Rng::with_seed(0)),
             server: Arc::default(),
             settings,
             now: Moment::START,
@@ -119,23 +123,23 @@ impl Harness {
             written_off: Vec::new(),
             jobs: Vec::new(),
             waste: 0,
-            longest_patience: Nanos::ZERO,
+            limits: [None, None, Some(outer.clone()), Some(Arc::new(Limit { most: 1, outer: Some(outer) }))],
             overtakes: 0,
         }
     }
 
-    fn step<T>(&mut self, transition: impl FnOnce(&mut State<Connection>, Moment, &mut Effects<Connection>) -> T) -> T {
+    fn step<T>(&mut self, transition: impl FnOnce(&mut State, Moment, &mut Effects<Connection>) -> T) -> T {
         let mut effects = Effects::new();
         let result = transition(&mut self.state, self.now, &mut effects);
         self.state.assert_invariants();
-        effects.only_wake.into_iter().for_each(Waker::wake);
+        effects.first_wake.into_iter().for_each(Waker::wake);
         for effect in effects.list {
             match effect {
                 Effect::Wake(waker) => waker.wake(),
                 Effect::Spawn(job) => {
                     let is_connect = matches!(job, Job::Connect(_));
                     self.jobs.push(job);
-                    let status = self.state.status();
+                    let status = self.state.status(self.now);
                     let taken = status.active + status.idle + self.jobs.len();
                     assert!(!is_connect || taken <= status.max_size, "a connect beyond max_size: {status:?}");
                 }
@@ -149,72 +153,66 @@ impl Harness {
 
     fn note_answers(&mut self) {
         let is_new = |caller: &Caller| caller.passed.is_none() && caller.woken.0.load(Relaxed);
-        for caller in self.callers.iter().filter(|caller| is_new(caller) && caller.has_budget) {
-            self.waste += 1;
-            self.longest_patience = self.longest_patience.max(self.now.max(caller.deadline) - caller.since);
-        }
         for place in 0..self.callers.len() {
             if is_new(&self.callers[place]) {
-                let waits = |caller: &&Caller| !caller.woken.0.load(Relaxed) && !caller.is_replacing;
-                let oldest = self.callers[..place].iter().find(waits);
-                let margin = self.longest_patience + self.longest_patience.over(5);
+                let older = || self.callers[..place].iter().filter(|it| !it.woken.0.load(Relaxed) && !it.is_replacing);
+                let kind = self.callers[place].kind;
                 self.callers[place].passed = Some(Passed {
-                    an_older: oldest.is_some(),
-                    a_newer: self.callers[place..].iter().any(|caller| waits(&caller)),
-                    a_patient: oldest.is_some_and(|oldest| self.now - oldest.since > margin),
-                    after_waste: self.waste >= 3,
+                    // A caller with a limit may be held back by that.
+                    an_older: older().any(|caller| caller.kind < OUTER),
+                    an_older_on_its_line: older().any(|caller| caller.kind == kind),
+                    after_waste: self.waste >= 4,
                 });
             }
         }
     }
 
-    fn wait(&mut self, budget: Option<Nanos>, replacing: Option<Connection>) {
-        let (woken, borrower) = (Arc::<Woken>::default(), Borrower::current(Location::caller(), None));
+    fn borrower(&self, kind: usize) -> crate::Borrower {
+        borrower(Some(KINDS[kind]), self.limits[kind].as_ref())
+    }
+
+    fn wait(&mut self, kind: usize, budget: Option<Nanos>, replacing: Option<Connection>) {
+        let (woken, borrower) = (Arc::<Woken>::default(), self.borrower(kind));
         let (waker, limit) = (Waker::from(woken.clone()), budget.unwrap_or(self.settings.acquire_timeout));
         let ticket = self.step(|state, now, effects| match &replacing {
-            None => state.enqueue(&borrower, budget, &waker, now, effects).ok(),
-            Some(dead) => {
-                let unfit = Unfit::Retire(RetireReason::Broken);
-                state.replace(dead.slot(), unfit, limit, &waker, now, effects).map(|(ticket, _)| ticket)
-            }
+            None => state.enqueue(&borrower, limit, &waker, now, effects).ok(),
+            Some(dead) => state.replace(dead.slot(), RetireReason::Broken, limit, &waker, now, effects).map(|it| it.0),
         });
-        let (since, has_budget, is_replacing) = (self.now, budget.is_some(), replacing.is_some());
         match ticket {
             Some(ticket) => {
-                let deadline = since + limit;
-                self.callers.push(Caller { ticket, since, deadline, has_budget, is_replacing, woken, passed: None });
+                let (deadline, is_replacing) = (self.now + limit, replacing.is_some());
+                self.callers.push(Caller { ticket, kind, deadline, is_replacing, woken, passed: None });
                 self.written_off.extend(replacing);
                 self.note_answers();
             }
-            None => self.leases.extend(replacing.map(|dead| (dead, since))),
+            None => self.leases.extend(replacing.map(|dead| (dead, kind))),
         }
     }
 
     fn apply(&mut self, event: Event) {
         match event {
-            Event::Acquire(budget) => {
-                let borrower = Borrower::current(Location::caller(), None);
+            Event::Acquire(kind, budget) => {
+                let borrower = self.borrower(kind);
                 match self.step(|state, now, effects| state.try_acquire(&borrower, now, effects)) {
                     Some(lease) => {
-                        assert!(self.waiting().count() == 0 && !self.closed, "a newcomer overtook");
+                        assert!(
+                            self.waiting().all(|caller| caller.kind >= OUTER && caller.kind != kind) && !self.closed,
+                            "a newcomer overtook"
+                        );
                         assert!(lease.number > self.server.closed_up_to.load(Relaxed), "a dead connection was lent");
-                        self.leases.push((lease, self.now));
+                        self.leases.push((lease, kind));
                     }
-                    None => self.wait(budget.map(Nanos::millis), None),
+                    None => self.wait(kind, budget.map(Nanos::millis), None),
                 }
             }
             Event::Cancel(which) if !self.callers.is_empty() => {
                 let caller = self.callers.remove(which % self.callers.len());
-                self.longest_patience = self.longest_patience.max(self.now - caller.since);
                 self.step(|state, now, effects| state.cancel(caller.ticket, Outcome::Cancelled, now, effects));
             }
             Event::Poll => self.poll(),
             Event::Release(which, condition) if !self.leases.is_empty() => {
-                let (lease, since) = self.leases.swap_remove(which % self.leases.len());
-                if condition == Condition::Abandoned {
-                    self.waste += 1;
-                    self.longest_patience = self.longest_patience.max(self.now - since);
-                }
+                let (lease, _) = self.leases.swap_remove(which % self.leases.len());
+                self.waste += usize::from(condition == Condition::Abandoned);
                 self.step(|state, now, effects| state.release(lease, condition, now, effects));
             }
             Event::Detach(which) if !self.leases.is_empty() => {
@@ -222,8 +220,8 @@ impl Harness {
                 self.step(|state, now, effects| state.detach(lease.slot(), now, effects));
             }
             Event::Replace(which) if !self.leases.is_empty() => {
-                let (dead, _) = self.leases.swap_remove(which % self.leases.len());
-                self.wait(None, Some(dead));
+                let (dead, kind) = self.leases.swap_remove(which % self.leases.len());
+                self.wait(kind, None, Some(dead));
             }
             Event::FinishJob(which, failure) if !self.jobs.is_empty() => {
                 let job = self.jobs.swap_remove(which % self.jobs.len());
@@ -231,8 +229,10 @@ impl Harness {
             }
             Event::ServerClosesAll => self.server.closed_up_to.store(self.server.opened.load(Relaxed), Relaxed),
             Event::Resize(size) => {
-                let size = size.max(self.settings.min_idle);
                 self.step(|state, now, effects| state.resize(size, now, effects));
+            }
+            Event::RetireAll => {
+                self.step(|state, now, effects| state.retire_all(RetireReason::Requested, now, effects))
             }
             Event::Wait(millis) => self.now = self.now + Nanos::millis(millis),
             Event::Close => {
@@ -259,18 +259,16 @@ impl Harness {
             assert_eq!(answer.is_ready(), caller.passed.is_some(), "a waiter is woken if and only if it is answered");
             match (answer, caller.passed) {
                 (Poll::Ready(Ok(lease)), Some(passed)) => {
-                    if passed.an_older && !caller.is_replacing {
-                        assert_eq!(self.settings.queue_order, QueueOrder::Adaptive, "served out of order");
-                        assert!(passed.after_waste, "served out of order with no waste");
-                        assert!(!passed.a_newer, "served from the middle of the queue");
-                        assert!(!passed.a_patient, "served ahead of a patient caller");
+                    let is_fair = self.settings.queue_order == QueueOrder::Adaptive;
+                    assert!(!passed.an_older || caller.is_replacing || is_fair, "served out of arrival order");
+                    if passed.an_older_on_its_line && !caller.is_replacing {
+                        assert!(is_fair && passed.after_waste, "served ahead of its own line with no waste");
                         self.overtakes += 1;
                     }
-                    self.leases.push((lease, caller.since));
+                    self.leases.push((lease, caller.kind));
                 }
-                (Poll::Ready(Err(Denial::TimedOut)), _) => {
-                    let may_be_passed_over = caller.has_budget && self.settings.queue_order == QueueOrder::Adaptive;
-                    assert!(self.now >= caller.deadline || may_be_passed_over, "timed out early");
+                (Poll::Ready(Err(Refusal::TimedOut { .. })), _) => {
+                    assert!(self.now >= caller.deadline, "timed out early")
                 }
                 (Poll::Ready(_), _) => {}
                 (Poll::Pending, _) => self.callers.push(caller),
@@ -278,16 +276,16 @@ impl Harness {
         }
     }
 
-    fn finish(&mut self, job: Job<Connection>, failure: Option<Failure>) {
+    fn finish(&mut self, job: Job<Connection>, failure: Option<Fault>) {
         let (server, slot) = (self.server.clone(), job.slot());
         self.step(|state, now, effects| match (job, failure) {
-            (Job::Connect(id), Some(failure)) => state.connect_failed(id, Fault(failure), now, effects),
+            (Job::Connect(id), Some(failure)) => state.connect_failed(id, failure, now, effects),
             (Job::Connect(id), None) => state.connected(server.connect(id), now, effects),
             (Job::Maintain(connection, work), _) => {
                 let fitness = match failure {
                     None if connection.probe() => Ok(()),
-                    Some(Failure::Permanent) => Err(Unfit::Unclean(Fault(Failure::Permanent))),
-                    _ => Err(Unfit::Retire(RetireReason::Broken)),
+                    Some(Fault::Permanent) => Err(RetireReason::Unclean),
+                    _ => Err(RetireReason::Broken),
                 };
                 state.maintained(connection, work, fitness, now, effects);
             }
@@ -296,7 +294,7 @@ impl Harness {
     }
 
     fn check(&self) {
-        let status = self.state.status();
+        let status = self.state.status(self.now);
         let jobs = |wanted: fn(&Job<Connection>) -> bool| self.jobs.iter().filter(|job| wanted(job)).count();
         let (connects, severs) =
             (jobs(|job| matches!(job, Job::Connect(_))), jobs(|job| matches!(job, Job::Sever(..))));
@@ -307,13 +305,22 @@ impl Harness {
             assert_eq!(status.total - severs, self.server.open.load(Relaxed) - self.written_off.len());
             let answered = self.callers.len() - status.waiting;
             assert!((self.leases.len()..=self.leases.len() + answered).contains(&status.active), "{status:?}");
+            let held = |least: usize| self.leases.iter().filter(|(_, kind)| *kind >= least).count();
+            assert!(held(OUTER) <= 2 && held(INNER) <= 1, "a limit is exceeded");
+            // A limit holds a waiter back only while others under it have passed.
+            let limited = self.callers.iter().filter(|caller| caller.kind >= OUTER).count() + held(OUTER);
+            assert!(status.waiting_at_limits == 0 || limited > status.waiting_at_limits, "a limit is stuck");
         }
-        for caller in self.waiting() {
-            assert!(!self.closed && self.now < caller.deadline + Nanos::millis(1), "a waiter is past its time");
-            let can_be_helped = status.idle > 0 || status.total < status.max_size;
-            let backing_off = self.state.is_backing_off(self.now) && self.next_tick <= self.now + Nanos::millis(100);
-            assert!(!can_be_helped || !self.jobs.is_empty() || backing_off, "a waiter is stranded: {status:?}");
-        }
+        assert!(
+            self.waiting().all(|it| !self.closed && self.now < it.deadline + Nanos::millis(1)),
+            "a waiter is past its time"
+        );
+        let wanting = status.waiting - status.waiting_at_limits;
+        let pings = jobs(|job| matches!(job, Job::Maintain(_, Work::Validate | Work::Upkeep)));
+        assert!(status.idle == 0 || wanting <= pings, "a waiter sleeps beside an idle connection: {status:?}");
+        let will_try_again = self.next_tick <= self.now + Nanos::millis(100);
+        let is_helped = status.total >= status.max_size || !self.jobs.is_empty() || will_try_again;
+        assert!(wanting == 0 || is_helped, "a waiter is stranded: {status:?}");
     }
 
     /// With the faults over and the borrowers gone, everything comes back.
@@ -325,18 +332,18 @@ impl Harness {
             }
         }
         let open = self.server.open.load(Relaxed);
-        assert!(self.state.status().idle == open && open <= self.state.status().max_size);
+        assert!(self.state.status(self.now).idle == open && open <= self.state.status(self.now).max_size);
         self.apply(Event::Close);
         while !self.jobs.is_empty() {
             self.apply(Event::FinishJob(0, None));
         }
-        assert!(self.state.is_drained() && self.server.open.load(Relaxed) == 0);
+        assert!(self.state.status(self.now).total == 0 && self.server.open.load(Relaxed) == 0);
     }
 }
 
 #[test]
 fn capacity_gauges_and_order_hold_in_both_modes_and_no_waiter_is_stranded() {
-    let config = Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 1_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let orders = prop_oneof![3 => Just(QueueOrder::Adaptive), 1 => Just(QueueOrder::Fifo)];
     let inputs = (1..5usize, 0..3usize, 0..12usize, orders, any::<bool>(), prop::collection::vec(event(), 0..400));
     let overtakes = AtomicUsize::new(0);
@@ -351,7 +358,6 @@ fn capacity_gauges_and_order_hold_in_both_modes_and_no_waiter_is_stranded() {
                 max_lifetime: Nanos::seconds(6),
                 idle_timeout: Nanos::seconds(3),
                 keepalive: Nanos::seconds(1),
-                leak_threshold: Nanos::seconds(1),
                 reclaim_after: if reclaim { Nanos::millis(1_500) } else { Nanos::FOREVER },
                 ..Settings::default()
             });
@@ -361,5 +367,5 @@ fn capacity_gauges_and_order_hold_in_both_modes_and_no_waiter_is_stranded() {
             Ok(())
         });
     outcome.unwrap();
-    assert!(overtakes.into_inner() > 100, "the newest was seldom served first, so that mode was hardly tested");
+    assert!(overtakes.into_inner() > 20, "nobody stepped aside, so spells were hardly tested");
 }

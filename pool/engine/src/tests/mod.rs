@@ -7,7 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{Condition, ConnectError, Description, Failure, Fitness, Nanos, Poolable, SlotId, Usage, Watch};
+use crate::{
+    Borrower, Caller, Condition, Connector, Context, Event, Limit, Moment, Observer, Poolable, Report, RetireReason,
+    SlotId, Usage, View, Watch, Work,
+};
+
+#[track_caller]
+fn borrower(label: Option<&str>, limit: Option<&Arc<Limit>>) -> Borrower {
+    let context = Context { label: label.map(Into::into), limit: limit.cloned(), span: tracing::Span::none() };
+    let (site, caller) = (std::panic::Location::caller(), Caller::Thread(std::thread::current().id()));
+    Borrower { site, caller, context: Some(Arc::new(context)), renamed: None, is_long_lived: false }
+}
 
 /// A server that only counts.
 #[derive(Default)]
@@ -40,14 +50,39 @@ impl Drop for Connection {
     }
 }
 
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("{0:?}")]
-struct Fault(Failure);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fault {
+    Temporary,
+    Permanent,
+}
 
-impl ConnectError for Fault {
-    fn failure(&self) -> Failure {
-        self.0
+impl Connector for Arc<Server> {
+    type Connection = Connection;
+    type Error = Fault;
+    type Runtime = interleavings::Threads;
+    type Observer = ();
+
+    async fn connect(&self, slot: SlotId) -> Result<Connection, Fault> {
+        Ok(Server::connect(self, slot))
     }
+
+    fn is_permanent(fault: &Fault) -> bool {
+        *fault == Fault::Permanent
+    }
+
+    async fn maintain(&self, _: &mut Connection, _: Work) -> Result<(), RetireReason> {
+        Ok(())
+    }
+}
+
+impl Observer<Arc<Server>> for () {
+    type Snapshot = ();
+
+    fn observe(&mut self, _: Event<'_, ()>, _: Moment) -> Option<Report> {
+        None
+    }
+
+    fn snapshot(&self, _: View<'_, '_, Arc<Server>>) {}
 }
 
 impl Watch for () {
@@ -55,16 +90,11 @@ impl Watch for () {
         Usage::default()
     }
 
-    fn describe(&self) -> Description {
-        Description::default()
-    }
-
     async fn sever(self) {}
 }
 
 impl Poolable for Connection {
     type Watch = ();
-    type Error = Fault;
 
     fn slot(&self) -> SlotId {
         self.slot
@@ -76,16 +106,8 @@ impl Poolable for Connection {
         self.number > self.server.closed_up_to.load(Relaxed)
     }
 
-    async fn ping(&mut self) -> Fitness<Fault> {
-        Ok(())
-    }
-
     fn inspect(&mut self) -> Condition {
         std::mem::replace(&mut self.condition, Condition::Ready)
-    }
-
-    async fn clean(&mut self, _: Nanos) -> Fitness<Fault> {
-        Ok(())
     }
 
     async fn close(self) {}

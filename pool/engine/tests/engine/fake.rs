@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use pgweir_engine::{
-    Borrower, Condition, ConnectError, Connector, Description, Failure, Fitness, Lease, Metrics, Moment, Nanos,
-    Poolable, Refusal, RetireReason, Runtime, Settings, Shared, SlotId, Status, Unfit, Usage, Watch,
+    Borrower, Caller, Condition, Connector, Context, Event, Lease, Limit, Moment, Nanos, Observer, Outcome, Place,
+    Poolable, Refusal, Report, RetireReason, Runtime, Settings, Shared, SlotId, Status, Usage, View, Watch, Work,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -28,23 +28,15 @@ impl Runtime for Paused {
         sleep((end - self.now()).duration()).await;
     }
 
-    fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
+    fn spawn(&self, _: Place, task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(task);
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    #[error("connection refused")]
     Down,
-    #[error("wrong password")]
     WrongPassword,
-}
-
-impl ConnectError for Fault {
-    fn failure(&self) -> Failure {
-        if *self == Self::Down { Failure::Temporary } else { Failure::Permanent }
-    }
 }
 
 #[derive(Default)]
@@ -84,6 +76,22 @@ pub struct Connection {
     server: Fake,
 }
 
+impl Connection {
+    async fn answer(&mut self) -> Result<(), RetireReason> {
+        if let Some(end) = self.running_until.get_mut().unwrap().take() {
+            let give_up = Instant::now() + millis(100);
+            sleep_until(end.min(give_up)).await;
+            return if end <= give_up { Ok(()) } else { Err(RetireReason::Cancelled) };
+        }
+        if self.number <= self.server.world().frozen_up_to {
+            sleep(millis(1_000)).await;
+            return Err(RetireReason::Unresponsive);
+        }
+        sleep(millis(1)).await;
+        if self.probe() { Ok(()) } else { Err(RetireReason::Broken) }
+    }
+}
+
 impl Drop for Connection {
     fn drop(&mut self) {
         self.server.world().open -= 1;
@@ -98,16 +106,14 @@ impl Watch for Meter {
         *self.0.lock().unwrap()
     }
 
-    fn describe(&self) -> Description {
-        Description::default()
-    }
-
     async fn sever(self) {}
 }
 
 impl Connector for Fake {
     type Connection = Connection;
+    type Error = Fault;
     type Runtime = Paused;
+    type Observer = Tally;
 
     async fn connect(&self, slot: SlotId) -> Result<Connection, Fault> {
         self.world().attempts += 1;
@@ -130,11 +136,19 @@ impl Connector for Fake {
             server: self.clone(),
         })
     }
+
+    fn is_permanent(error: &Fault) -> bool {
+        *error == Fault::WrongPassword
+    }
+
+    async fn maintain(&self, connection: &mut Connection, work: Work) -> Result<(), RetireReason> {
+        self.world().pings += usize::from(!matches!(work, Work::Clean | Work::Drain));
+        connection.answer().await
+    }
 }
 
 impl Poolable for Connection {
     type Watch = Meter;
-    type Error = Fault;
 
     fn slot(&self) -> SlotId {
         self.slot
@@ -148,28 +162,9 @@ impl Poolable for Connection {
         self.number > self.server.world().closed_up_to
     }
 
-    async fn ping(&mut self) -> Fitness<Fault> {
-        self.server.world().pings += 1;
-        self.clean(Nanos::ZERO).await
-    }
-
     fn inspect(&mut self) -> Condition {
         let left = std::mem::replace(&mut self.condition, Condition::Ready);
         if self.running_until.get_mut().unwrap().is_some() { Condition::Abandoned } else { left }
-    }
-
-    async fn clean(&mut self, expected_in: Nanos) -> Fitness<Fault> {
-        if let Some(end) = self.running_until.get_mut().unwrap().take() {
-            let give_up = Instant::now() + expected_in.duration().max(millis(100));
-            sleep_until(end.min(give_up)).await;
-            return if end <= give_up { Ok(()) } else { Err(Unfit::Retire(RetireReason::Cancelled)) };
-        }
-        if self.number <= self.server.world().frozen_up_to {
-            sleep(millis(1_000)).await;
-            return Err(Unfit::Retire(RetireReason::Unresponsive));
-        }
-        sleep(millis(1)).await;
-        if self.probe() { Ok(()) } else { Err(Unfit::Retire(RetireReason::Broken)) }
     }
 
     async fn close(self) {
@@ -179,7 +174,54 @@ impl Poolable for Connection {
     }
 }
 
-pub type Acquired = Result<Lease<Fake>, Refusal<Fault>>;
+pub type Acquired = Result<Lease<Fake>, Refusal<Fake>>;
+
+/// Remembers how each wait and each connection ended.
+#[derive(Clone, Default)]
+pub struct Tally {
+    outcomes: Vec<Outcome>,
+    retirements: Vec<RetireReason>,
+}
+
+impl Tally {
+    pub fn ended(&self, outcome: Outcome) -> usize {
+        self.outcomes.iter().filter(|&&other| other == outcome).count()
+    }
+
+    pub fn retired(&self, reason: RetireReason) -> usize {
+        self.retirements.iter().filter(|&&other| other == reason).count()
+    }
+}
+
+impl Observer<Fake> for Tally {
+    type Snapshot = (Status, Option<Fault>);
+
+    fn observe(&mut self, event: Event<'_, Meter>, _: Moment) -> Option<Report> {
+        match event {
+            Event::LentAtOnce => self.outcomes.push(Outcome::Acquired),
+            Event::WaitEnded { outcome, .. } => self.outcomes.push(outcome),
+            Event::Retired(reason) => self.retirements.push(reason),
+            _ => {}
+        }
+        None
+    }
+
+    fn snapshot(&self, view: View<'_, '_, Fake>) -> Self::Snapshot {
+        (view.status, view.connect_error.copied())
+    }
+}
+
+#[track_caller]
+pub fn borrower(label: Option<Arc<str>>, limit: Option<&Arc<Limit>>) -> Borrower {
+    let context = Context { label, limit: limit.cloned(), span: tracing::Span::none() };
+    Borrower {
+        site: Location::caller(),
+        caller: Caller::Thread(std::thread::current().id()),
+        context: Some(Arc::new(context)),
+        renamed: None,
+        is_long_lived: false,
+    }
+}
 
 /// Ends a wait on the server, whether or not the statement has ended.
 struct Busy<'lease>(&'lease Meter, Paused);
@@ -201,11 +243,11 @@ impl Pool {
     pub fn new(max_size: usize, adjust: impl FnOnce(&mut Settings)) -> Self {
         let (mut settings, runtime) = (Settings { max_size, ..Settings::default() }, Paused(Instant::now()));
         adjust(&mut settings);
-        Self(Shared::new(Fake::default(), settings, runtime), runtime)
+        Self(Shared::new(settings, runtime, |_| Default::default()), runtime)
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.0.connector().world()
+        self.0.connector.world()
     }
 
     pub fn status(&self) -> Status {
@@ -218,29 +260,32 @@ impl Pool {
         [status.active, status.idle, status.total, status.waiting]
     }
 
-    pub fn metrics(&self) -> Metrics {
-        self.0.metrics()
+    pub fn metrics(&self) -> Tally {
+        self.0.with_observer(|tally| tally.clone())
     }
 
     #[track_caller]
     pub fn acquire(&self) -> impl Future<Output = Acquired> {
-        self.acquire_within(None)
-    }
-
-    #[track_caller]
-    pub fn acquire_within(&self, budget: Option<Duration>) -> impl Future<Output = Acquired> {
-        self.0.acquire(Borrower::current(Location::caller(), None), budget.map(Nanos::from))
+        self.0.acquire(borrower(None, None), self.0.settings.acquire_timeout)
     }
 
     pub fn try_acquire(&self) -> Option<Lease<Fake>> {
-        self.0.try_acquire(Borrower::current(Location::caller(), None))
+        let lease = self.0.try_acquire(borrower(None, None));
+        if lease.is_none() {
+            self.0.expect_caller();
+        }
+        lease
     }
 
     /// Acquires in a task of its own.
     #[track_caller]
     pub fn spawn_acquire(&self) -> JoinHandle<Acquired> {
-        let (shared, site) = (self.0.clone(), Location::caller());
-        tokio::spawn(async move { shared.acquire(Borrower::current(site, None), None).await })
+        self.spawn_as(borrower(None, None))
+    }
+
+    pub fn spawn_as(&self, borrower: Borrower) -> JoinHandle<Acquired> {
+        let shared = self.0.clone();
+        tokio::spawn(async move { shared.acquire(borrower, shared.settings.acquire_timeout).await })
     }
 
     pub async fn borrow(&self, count: usize) -> Vec<Lease<Fake>> {

@@ -80,7 +80,43 @@ async fn close_returns_as_soon_as_the_last_lease_is_back_or_at_the_end_of_its_gr
         pool.spawn_job(millis(job));
         sleep(millis(5)).await;
         let started = Instant::now();
-        assert_eq!(pool.0.close(Nanos::seconds(1)).await.len(), abandoned);
+        assert_eq!(pool.0.close(Nanos::seconds(1)).await.map_or(0, |(status, _)| status.active), abandoned);
         assert!(takes.contains(&started.elapsed().as_millis()) && pool.gauges() == [0; 4], "{:?}", started.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_reclaimed_only_once_it_has_stopped_running_sql() {
+    let pool = Pool::new(1, |settings| settings.reclaim_after = Nanos::seconds(2));
+    let lease = pool.acquire().await.unwrap();
+    for runs in [10_000, 1, 1] {
+        pool.run_sql(&lease, millis(runs)).await;
+        sleep(millis(1_900)).await;
+    }
+    assert_eq!(pool.status().active, 1);
+    sleep(millis(200)).await;
+    assert_eq!(pool.status().active, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retire_all_replaces_the_idle_now_and_the_leased_when_they_come_back() {
+    let pool = Pool::new(3, |settings| settings.min_idle = 3);
+    let mut leases = pool.borrow(3).await;
+    leases.pop();
+    pool.0.retire_all(RetireReason::Requested);
+    sleep(millis(10)).await;
+    assert_eq!((pool.gauges(), pool.world().opened), ([2, 1, 3, 0], 4));
+    drop(leases);
+    sleep(millis(10)).await;
+    assert!(pool.borrow(3).await.iter().all(|lease| lease.number > 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fixed_pool_can_be_made_smaller_and_larger_again() {
+    let pool = Pool::new(5, |settings| settings.min_idle = 5);
+    for size in [5, 2, 5] {
+        pool.resize(size);
+        sleep(millis(100)).await;
+        assert_eq!((pool.status().total, pool.status().min_idle), (size, size));
     }
 }

@@ -1,8 +1,8 @@
 //! The engine on a fake connector, with paused time.
 
+mod fairness;
 mod fake;
 mod lifetime;
-mod overload;
+mod limits;
 mod queueing;
-mod reports;
 mod supply;

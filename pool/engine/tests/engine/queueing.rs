@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use pgweir_engine::{Nanos, Refusal};
+use pgweir_engine::{Nanos, Outcome, Refusal};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::fake::{Pool, millis};
+use crate::fake::{Pool, borrower, millis};
 
 #[tokio::test(start_paused = true)]
 async fn the_gauges_follow_each_step() {
@@ -61,12 +61,11 @@ async fn each_waiter_times_out_at_its_own_deadline_with_the_gauges() {
     let (started, first) = (Instant::now(), pool.spawn_acquire());
     sleep(millis(100)).await;
     let second = pool.spawn_acquire();
-    let Err(Refusal::TimedOut(shortage)) = first.await.unwrap() else { panic!("it was served") };
+    let Err(Refusal::TimedOut { pool: met, .. }) = first.await.unwrap() else { panic!("it was served") };
     assert_eq!(started.elapsed(), millis(300));
-    assert!(shortage.to_string().contains("active 1, idle 0, total 1, waiting 2"), "{shortage}");
+    assert_eq!(met.0.to_string(), "active 1, idle 0, total 1, waiting 2");
     assert!(second.await.unwrap().is_err() && started.elapsed() == millis(400));
-    let metrics = pool.metrics();
-    assert!(metrics.timed_out == 2 && metrics.wait.quantile(0.99) >= millis(300), "{metrics:?}");
+    assert_eq!(pool.metrics().ended(Outcome::TimedOut), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,8 +75,8 @@ async fn a_caller_past_the_cap_is_refused_at_once() {
         let _leases = pool.borrow(2).await;
         let _waiters: Vec<_> = (0..cap).map(|_| pool.spawn_acquire()).collect();
         sleep(millis(1)).await;
-        assert!(matches!(pool.acquire().now_or_never(), Some(Err(Refusal::QueueFull(_)))));
-        assert_eq!((pool.status().waiting, pool.metrics().refused), (cap, 1));
+        assert!(matches!(pool.acquire().now_or_never(), Some(Err(Refusal::QueueFull { limit: None }))));
+        assert_eq!((pool.status().waiting, pool.metrics().ended(Outcome::Refused)), (cap, 1));
     }
 }
 
@@ -95,8 +94,8 @@ async fn cancelled_acquires_destroy_no_connection() {
         })
     });
     join_all(callers).await;
-    let metrics = pool.metrics();
-    assert!(metrics.cancelled > 0 && metrics.cancelled + metrics.acquired == 5_000, "{metrics:?}");
+    let [cancelled, acquired] = [Outcome::Cancelled, Outcome::Acquired].map(|outcome| pool.metrics().ended(outcome));
+    assert!(cancelled > 0 && cancelled + acquired == 5_000, "{cancelled} and {acquired}");
     assert_eq!((pool.gauges(), pool.world().attempts), ([0, 4, 4, 0], 4));
 }
 
@@ -147,4 +146,30 @@ async fn random_resizes_under_load_serve_everyone_and_end_at_the_last_size() {
     assert!(join_all(jobs).await.iter().all(Result::is_ok));
     sleep(millis(10)).await;
     assert_eq!((pool.gauges(), pool.world().open), ([0, 1, 1, 0], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_connection_goes_to_the_line_that_holds_the_fewest_and_then_to_the_oldest() {
+    let pool = Pool::new(3, |_| {});
+    let ask = |label: &str| pool.spawn_as(borrower(Some(label.into()), None));
+    let mut slow = join_all(["slow"; 3].map(ask)).await;
+    let waiters = ["slow", "quick", "quick", "other"].map(ask);
+    sleep(millis(1)).await;
+    for served in [[false, true, false, false], [false, true, false, true], [true, true, false, true]] {
+        slow.pop();
+        sleep(millis(1)).await;
+        assert_eq!(waiters.each_ref().map(|waiter| waiter.is_finished()), served);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_give_up_without_wasting_a_grant_start_no_spell() {
+    let pool = Pool::new(1, |_| {});
+    let jobs: Vec<_> = (0..50).map(|_| pool.spawn_job(millis(20))).collect();
+    let _held = pool.acquire().await;
+    for _ in 0..20 {
+        assert!(timeout(millis(30), pool.acquire()).await.is_err());
+        assert_eq!(pool.status().queue_mode, pgweir_engine::QueueMode::OldestFirst);
+    }
+    jobs.iter().for_each(|job| job.abort());
 }

@@ -31,8 +31,8 @@ async fn lasting_demand_fills_a_large_pool_in_a_few_rounds() {
 async fn an_outage_gets_few_attempts_and_service_resumes_soon_after_it() {
     let pool = Pool::new(10, |_| {});
     pool.world().fault = Some(Fault::Down);
-    let Err(Refusal::TimedOut(shortage)) = pool.acquire().await else { panic!("it did not time out") };
-    assert!(shortage.to_string().contains("last connect error: connection refused"), "{shortage}");
+    let Err(Refusal::TimedOut { pool: met, .. }) = pool.acquire().await else { panic!("it did not time out") };
+    assert_eq!(met.1, Some(Fault::Down));
 
     let (attempts, jobs) = (pool.world().attempts, Vec::from_iter((0..500).map(|_| pool.spawn_job(millis(0)))));
     sleep(millis(3_000)).await;
@@ -145,5 +145,17 @@ async fn after_a_password_changes_the_open_connections_still_serve_the_waiters()
     drop(pool.borrow(2).await);
     pool.world().fault = Some(Fault::WrongPassword);
     assert!(join_all((0..20).map(|_| pool.spawn_job(millis(5)))).await.iter().all(Result::is_ok));
-    assert!(pool.metrics().connect_failures > 0);
+    assert!(pool.world().attempts > 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_was_held_in_silence_is_pinged_for_a_waiter_although_a_slow_connect_is_on_its_way() {
+    let pool = Pool::new(2, |settings| settings.acquire_timeout = Nanos::millis(500));
+    let lease = pool.acquire().await.unwrap();
+    pool.world().connect_takes = millis(900);
+    sleep(millis(600)).await;
+    let waiter = pool.spawn_acquire();
+    sleep(millis(10)).await;
+    drop(lease);
+    assert_eq!((waiter.await.unwrap().unwrap().number, pool.world().pings), (1, 1));
 }

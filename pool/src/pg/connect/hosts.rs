@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pgweir_engine::Mutex;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::pg::config::Target;

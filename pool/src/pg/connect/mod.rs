@@ -15,7 +15,7 @@ use postgres_protocol::escape::escape_literal;
 use tokio::time::timeout;
 
 use super::config::{Address, Config, Host, SslMode, Target};
-use super::driver::{self, Driver, StatementLog};
+use super::driver::{self, Driver, Tracer};
 use super::error::Error;
 use super::error::connect::{ConnectError, Failure};
 use super::query::{Connection, Context, Options};
@@ -31,7 +31,7 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const BRIEF_GOODBYE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Dialer {
-    config: Config,
+    pub config: Config,
     pub context: Arc<Context>,
     hosts: Hosts,
 }
@@ -65,12 +65,12 @@ enum Encryption {
 }
 
 impl Dialer {
-    pub fn new(config: Config, options: Options, pool_name: Arc<str>) -> Arc<Self> {
+    pub fn new(config: Config, options: Options, tracer: Arc<dyn Tracer>) -> Arc<Self> {
         let connect_timeout = options.connect_timeout.or(config.connect_timeout).unwrap_or(DEFAULT_CONNECT_TIMEOUT);
         let context = Arc::new(Context {
             connect_timeout,
             hints: Arc::new(Hints::new(options.prepared_statements)),
-            log: Arc::new(StatementLog::new(pool_name, config.database.clone(), options.slow_statement)),
+            tracer,
             options,
         });
         Arc::new(Self { hosts: Hosts::new(config.hosts.len()), config, context })
@@ -183,7 +183,7 @@ impl Attempt<'_> {
         let (context, dialled) = (&self.dialer.context, Instant::now());
         let (stream, route) = self.open(encryption).await?;
         let (wire, session, backend) = Login::new(self.dialer, self.host(), stream).run(route).await?;
-        let mut driver = Driver::new(wire, session, backend, context.log.clone());
+        let mut driver = Driver::new(wire, session, backend, context.tracer.clone());
         let survey = self.survey(&mut driver, dialled).await.map_err(Failure::FirstQuery)?;
         (driver.peer, driver.waits_for_standby) = (survey.peer, survey.waits_for_standby);
         driver.monitor.set_round_trip(survey.round_trip);
@@ -210,7 +210,7 @@ impl Attempt<'_> {
 
     async fn open(&mut self, encryption: Encryption) -> Result<(Stream, Route), Failure> {
         let socket = self.peer.connect(Some(&self.dialer.config.tcp)).await?;
-        let route = Route::plain(self.peer.clone());
+        let route = Route::plain(self.host().clone(), self.peer.clone());
         match (encryption, &self.dialer.config.hosts[self.index].address) {
             #[cfg(feature = "tls")]
             (Encryption::IfOffered | Encryption::Required, Address::Tcp { name, .. }) => {

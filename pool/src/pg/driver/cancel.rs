@@ -16,7 +16,7 @@ use crate::pg::wire::dial::Route;
 use crate::pg::wire::{Until, Wire};
 
 /// A backend that is running nothing ends sooner than this, and then needs no cancel.
-const BEFORE_FIRST_CANCEL: Duration = Duration::from_millis(20);
+pub(super) const BEFORE_FIRST_CANCEL: Duration = Duration::from_millis(20);
 /// A cancel that lands just before its statement starts is lost, so it is repeated.
 pub(super) const BETWEEN_CANCELS: Duration = Duration::from_millis(200);
 /// The most that one cancel of the connection's own may take.

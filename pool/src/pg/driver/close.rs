@@ -5,18 +5,20 @@ use std::net::Shutdown;
 use postgres_protocol::message::frontend;
 
 use super::Driver;
+use super::cancel::BEFORE_FIRST_CANCEL;
 use crate::pg::error::Loss;
 use crate::pg::wire::Until;
 
 impl Driver {
     /// Returns when the server has closed its end too. The caller limits the time.
     pub async fn close(&mut self) {
-        self.timer.set_query_timeout(None);
+        self.timer.set_query_timeout(Some(BEFORE_FIRST_CANCEL));
         self.timer.set_deadline(None);
         // The statement is stopped first, since a pooler forgets the cancel key of a client that has
         // left. Its replies are read meanwhile, since a backend that is blocked on sending ignores a cancel.
         if self.loss.is_none() && self.is_busy() {
-            self.monitor.backend.clone().cancel_until(async { drop(self.settle().await) }).await;
+            // If this fails, the loss that it leaves is dealt with below.
+            self.settle().await.ok();
         }
         match &self.loss {
             None => frontend::terminate(self.wire.output()),

@@ -18,16 +18,16 @@ mod wait;
 use std::sync::Arc;
 
 pub(crate) use cancel::CancelKey;
-pub(crate) use monitor::Monitor;
+pub(crate) use monitor::{LastError, Monitor};
 pub(crate) use receive::{Reply, log_notice};
 use request::Form;
 pub(crate) use request::{Open, Request};
 pub use session::Notification;
 pub(crate) use session::{ModeSign, Residue, Session};
-pub(crate) use timer::Deadline;
 use timer::Timer;
-pub(crate) use trace::StatementLog;
+pub(crate) use timer::{Deadline, Diagnose};
 use trace::Trace;
+pub(crate) use trace::Tracer;
 pub(crate) use transaction::{BeginCall, TransactionState, Work};
 
 use super::error::{Error, Loss, Problem, Secrets};
@@ -78,12 +78,12 @@ pub(crate) enum Parting {
 }
 
 impl Driver {
-    pub fn new(wire: Wire, session: Session, backend: CancelKey, log: Arc<StatementLog>) -> Self {
+    pub fn new(wire: Wire, session: Session, backend: CancelKey, tracer: Arc<dyn Tracer>) -> Self {
         Self {
             monitor: Monitor::new(backend, wire.stream.socket()),
             wire,
             loss: None,
-            trace: Trace::new(log),
+            trace: Trace { tracer, running: None },
             request: Request::default(),
             transaction: TransactionState::default(),
             session,
@@ -215,7 +215,7 @@ impl Driver {
     /// The borrower has left. Ends what it had open, and says how it left its last request.
     pub fn end_lease(&mut self) -> Parting {
         self.stop_waiting();
-        self.trace.end(&self.monitor, None);
+        self.end_statement(None);
         self.abandon();
         self.transaction.end();
         if self.monitor.next_borrower() {
@@ -251,7 +251,7 @@ impl Driver {
         }
         self.monitor.set_in_transaction(false);
         let error = Error::new(Problem::Lost { loss, fate: self.request.fate() });
-        self.trace.end(&self.monitor, Some(&error));
+        self.end_statement(Some(&error));
         error
     }
 }

@@ -3,30 +3,36 @@
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::time::Duration;
 
-use pgweir_engine::{Description, Moment, Mutex, Nanos, Usage, now};
+use parking_lot::Mutex;
 
 use super::cancel::CancelKey;
+use crate::pg::clock::now;
+use crate::pg::error::sqlstate::{LOCK_NOT_AVAILABLE, QUERY_CANCELED};
 use crate::pg::redact;
 use crate::pg::wire::socket::{Socket, WeakSocket};
 
+/// Stands for a time that is not set.
+const NEVER: u64 = u64::MAX;
 /// Enough to recognise a statement by.
 const STATEMENT_KEPT: usize = 512;
 
-/// Only the connection's owner writes the numbers, so they need no lock. A reader may see one of
-/// them a step behind another, which does no harm to a report.
+/// Times are readings of the [clock](crate::pg::clock). The numbers need no lock. A reader may see one of them a
+/// step behind another, which does no harm to a report.
 pub(crate) struct Monitor {
+    pub backend: Arc<CancelKey>,
     busy_since: AtomicU64,
+    /// When somebody else saw that a reply was there to be read. From then on the wait is not the server's doing.
+    reply_seen: AtomicU64,
     busy_total: AtomicU64,
     last_active: AtomicU64,
     statements: AtomicU64,
     round_trip: AtomicU64,
     in_transaction: AtomicBool,
-    has_failed: AtomicBool,
+    last_error: AtomicU8,
     severed: AtomicBool,
-    pub(super) backend: Arc<CancelKey>,
     socket: WeakSocket,
     lease: Mutex<LeaseDetails>,
 }
@@ -39,18 +45,29 @@ struct LeaseDetails {
     cancelled: bool,
 }
 
+/// How the server answered the last statement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LastError {
+    None,
+    /// It was cancelled, or gave up waiting for a lock.
+    Stopped,
+    Other,
+}
+
 impl Monitor {
     pub(super) fn new(backend: CancelKey, socket: &Socket) -> Arc<Self> {
+        let (busy_total, last_active, statements, round_trip, in_transaction, last_error, severed) = Default::default();
         Arc::new(Self {
-            busy_since: Moment::NEVER.0.into(),
-            busy_total: 0.into(),
-            last_active: 0.into(),
-            statements: 0.into(),
-            round_trip: 0.into(),
-            in_transaction: false.into(),
-            has_failed: false.into(),
-            severed: false.into(),
             backend: Arc::new(backend),
+            busy_since: NEVER.into(),
+            reply_seen: NEVER.into(),
+            busy_total,
+            last_active,
+            statements,
+            round_trip,
+            in_transaction,
+            last_error,
+            severed,
             socket: socket.downgrade(),
             lease: Mutex::default(),
         })
@@ -58,48 +75,64 @@ impl Monitor {
 
     pub(super) fn begin_wait(&self) {
         if self.busy_since().is_none() {
-            self.busy_since.store(now().0, Relaxed);
+            self.busy_since.store(now(), Relaxed);
         }
     }
 
     pub(super) fn end_wait(&self) {
         if let Some(since) = self.busy_since() {
             let now = now();
-            self.last_active.store(now.0, Relaxed);
-            self.busy_since.store(Moment::NEVER.0, Relaxed);
-            self.busy_total.store((Nanos(self.busy_total.load(Relaxed)) + (now - since)).0, Relaxed);
+            let waited = self.reply_seen(since).unwrap_or(now).saturating_sub(since);
+            self.last_active.store(now, Relaxed);
+            self.busy_since.store(NEVER, Relaxed);
+            self.busy_total.store(self.busy_total() + waited, Relaxed);
+        }
+    }
+
+    fn reply_seen(&self, since: u64) -> Option<u64> {
+        Some(self.reply_seen.load(Relaxed)).filter(|seen| (since..NEVER).contains(seen))
+    }
+
+    /// Asks the system whether the owner is waiting for a reply that has already come.
+    pub fn has_unread_reply(&self) -> bool {
+        self.busy_since().is_some() && self.socket.upgrade().is_some_and(|socket| socket.has_unread())
+    }
+
+    /// Stops counting the current wait as the server's, if there was an unread reply at that time.
+    pub fn note_reply_at(&self, time: u64) {
+        if self.busy_since().is_some_and(|since| self.reply_seen(since).is_none()) {
+            self.reply_seen.store(time, Relaxed);
         }
     }
 
     /// The owner has read or written a piece of a stream. That may take no wait, but it is no leak either.
     pub fn note_activity(&self) {
-        self.last_active.store(now().0, Relaxed);
+        self.last_active.store(now(), Relaxed);
+    }
+
+    /// When the owner began to wait for the server, if it is waiting now.
+    #[inline]
+    pub fn busy_since(&self) -> Option<u64> {
+        Some(self.busy_since.load(Relaxed)).filter(|since| *since != NEVER)
     }
 
     #[inline]
-    pub(super) fn busy_since(&self) -> Option<Moment> {
-        Some(Moment(self.busy_since.load(Relaxed))).filter(|since| *since != Moment::NEVER)
+    pub fn busy_total(&self) -> u64 {
+        self.busy_total.load(Relaxed)
     }
 
     #[inline]
-    pub fn usage(&self) -> Usage {
-        Usage {
-            busy_since: self.busy_since(),
-            busy_total: Nanos(self.busy_total.load(Relaxed)),
-            last_active: Moment(self.last_active.load(Relaxed)),
-            statements: self.statements.load(Relaxed),
-        }
+    pub fn last_active(&self) -> u64 {
+        self.last_active.load(Relaxed)
     }
 
-    pub fn describe(&self) -> Description {
-        Description {
-            backend_pid: self.backend_pid(),
-            in_transaction: self.in_transaction.load(Relaxed),
-            has_unread_reply: self.busy_since().is_some() && self.socket.upgrade().is_some_and(|it| it.has_unread()),
-            has_failed: self.has_failed.load(Relaxed),
-            round_trip: self.round_trip().into(),
-            last_statement: self.statement(),
-        }
+    #[inline]
+    pub fn statements(&self) -> u64 {
+        self.statements.load(Relaxed)
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.in_transaction.load(Relaxed)
     }
 
     pub(super) fn set_in_transaction(&self, open: bool) {
@@ -111,23 +144,30 @@ impl Monitor {
     }
 
     pub fn set_round_trip(&self, time: Duration) {
-        self.round_trip.store(Nanos::from(time).0, Relaxed);
+        self.round_trip.store(time.as_nanos() as u64, Relaxed);
     }
 
-    pub(super) fn note_failure(&self) {
-        self.has_failed.store(true, Relaxed);
+    pub(super) fn note_error(&self, code: &str) {
+        let error =
+            if matches!(code, QUERY_CANCELED | LOCK_NOT_AVAILABLE) { LastError::Stopped } else { LastError::Other };
+        self.last_error.store(error as u8, Relaxed);
+    }
+
+    #[inline]
+    pub fn last_error(&self) -> LastError {
+        [LastError::None, LastError::Stopped, LastError::Other][usize::from(self.last_error.load(Relaxed))]
     }
 
     pub(super) fn set_statement(&self, sql: &str) {
-        self.has_failed.store(false, Relaxed);
-        self.statements.store(self.statements.load(Relaxed) + 1, Relaxed);
+        self.last_error.store(LastError::None as u8, Relaxed);
+        self.statements.store(self.statements() + 1, Relaxed);
         let statement = &mut self.lease.lock().statement;
         statement.clear();
         statement.push_str(&sql[..sql.floor_char_boundary(STATEMENT_KEPT)]);
     }
 
     /// The start of the last statement, with its literals masked.
-    pub(super) fn statement(&self) -> Option<String> {
+    pub fn statement(&self) -> Option<String> {
         let text = self.lease.lock().statement.clone();
         (!text.is_empty()).then(|| redact::literals(&text))
     }

@@ -58,10 +58,11 @@ impl Driver {
             ready!(self.poll_wait(context, Until::Read))?;
         }
         // A step that only describes a statement is not yet the end of the caller's call.
-        if (!self.request.never_ran() || self.request.failure().is_some()) && self.request.open != Open::Pipeline {
-            self.trace.end(&self.monitor, self.request.failure());
+        let failure = self.request.failure().cloned();
+        if (!self.request.never_ran() || failure.is_some()) && self.request.open != Open::Pipeline {
+            self.end_statement(failure.as_ref());
         }
-        Poll::Ready(self.request.failure().cloned().map_or(Ok(None), Err))
+        Poll::Ready(failure.map_or(Ok(None), Err))
     }
 
     /// The next reply that has already arrived.
@@ -215,9 +216,9 @@ impl Driver {
 
     #[cold]
     fn handle_error(&mut self, owner: Option<Owner>) -> Result<(), Loss> {
-        self.monitor.note_failure();
         let Message::ErrorResponse(body) = self.wire.take()? else { return Err(Violation::Malformed.into()) };
         let error = DbError::parse(body.fields(), &self.secrets)?;
+        self.monitor.note_error(error.code());
         // A pooler that has lost its backend cannot know whether the statement committed.
         let is_in_doubt =
             self.request.fate() == Fate::Unknown && error.is_poolers_trouble() && !self.session.is_console();

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use pgweir_engine::Shortage;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::cancel::BETWEEN_CANCELS;
 use super::monitor::Monitor;
-use crate::pg::error::{DbError, Error, Loss, Problem};
+use crate::pg::error::{DbError, Error, Loss, Problem, Shortage};
 
 /// How long the server has to act on a cancel after `query_timeout`.
 const CANCEL_GRACE: Duration = Duration::from_secs(2);
@@ -27,8 +26,10 @@ pub(crate) struct Deadline {
     pub at: Instant,
     pub limit: Duration,
     /// Asks the pool what it is doing, for the error.
-    pub diagnose: Arc<dyn Fn() -> Arc<Shortage<Error>> + Send + Sync>,
+    pub diagnose: Diagnose,
 }
+
+pub(crate) type Diagnose = Arc<dyn Fn() -> Arc<dyn Shortage> + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Timer {
@@ -83,7 +84,7 @@ impl Timer {
     }
 
     /// Whether the current request has been cancelled for being late.
-    pub(super) fn has_run_out(&self) -> bool {
+    pub fn has_run_out(&self) -> bool {
         self.give_up_at.is_some()
     }
 

@@ -4,8 +4,6 @@ use std::fmt;
 use std::io;
 use std::time::Duration;
 
-use pgweir_engine as engine;
-
 use super::sqlstate::{PROTOCOL_VIOLATION, TOO_MANY_CONNECTIONS};
 use super::{BoxError, DbError, Error, ErrorKind, Loss, Problem, Violation};
 use crate::pg::config::{AuthMethod, NoPassword, Target};
@@ -152,15 +150,16 @@ impl ConnectError {
     }
 }
 
-impl engine::ConnectError for Error {
-    fn failure(&self) -> engine::Failure {
-        let is_limit =
-            |error: &DbError| error.code() == TOO_MANY_CONNECTIONS || error.message().contains("max_client_conn");
-        match self.problem() {
-            Problem::Connect(error) if error.permanent => engine::Failure::Permanent,
-            _ if self.as_db_error().is_some_and(is_limit) => engine::Failure::ConnectionLimit,
-            _ => engine::Failure::Temporary,
-        }
+impl Error {
+    /// Whether it is a failed connect that waiting will not cure, as with a wrong password.
+    pub(crate) fn is_permanent(&self) -> bool {
+        matches!(self.problem(), Problem::Connect(error) if error.permanent)
+    }
+
+    /// Whether the server is up, and allows no more connections.
+    pub(crate) fn is_connection_limit(&self) -> bool {
+        self.as_db_error()
+            .is_some_and(|it| it.code() == TOO_MANY_CONNECTIONS || it.message().contains("max_client_conn"))
     }
 }
 

@@ -7,6 +7,7 @@ mod mistakes;
 mod secrets;
 pub mod sqlstate;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,6 @@ pub(crate) use loss::{Fate, Loss, Violation};
 pub(crate) use mistakes::{
     BadSetting, Conversion, LONGEST_MESSAGE, LONGEST_NAME, Misuse, check_parameter_limit, check_text,
 };
-use pgweir_engine::{Diagnosis, Rounded, Shortage};
 pub(crate) use secrets::Secrets;
 
 use super::config::ConfigError;
@@ -36,7 +36,7 @@ pub struct Error(Arc<Problem>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// No connection came free within `acquire_timeout`, or in time for the limit given to `within`.
+    /// No connection came free within `acquire_timeout`, or in time for the deadline of `within` or `until`.
     TimedOut,
     /// `max_waiters` callers were already waiting.
     QueueFull,
@@ -53,7 +53,7 @@ pub enum ErrorKind {
     /// The statement or transaction may have been committed. The connection was lost, or a cancel
     /// arrived around the commit, or a lone `SELECT` ran with its values encoded for types that have changed.
     OutcomeUnknown,
-    /// The statement was stopped by `query_timeout` or by the limit given to `within`, and was not committed.
+    /// The statement was stopped by `query_timeout` or by the deadline of `within` or `until`, and was not committed.
     QueryTimeout,
     /// The server broke the protocol, and nothing that this call sent was committed.
     Protocol,
@@ -73,15 +73,38 @@ pub enum ErrorKind {
     Other,
 }
 
+/// What the pool was doing when a caller ran out of time. Only the pool knows more of it than its text.
+pub(crate) trait Shortage: Any + fmt::Display + fmt::Debug + Send + Sync {}
+
+/// Displays a duration with no more digits than a reader needs.
+pub(crate) struct Rounded(pub Duration);
+
+impl fmt::Display for Rounded {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:.*?}", usize::from((1..10).contains(&self.0.as_secs())), self.0)
+    }
+}
+
+/// The size of the caller's own limit, if that was what was full.
+struct FullLimit(Option<usize>);
+
+impl fmt::Display for FullLimit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |most| write!(formatter, ", because the limit of limited({most}) was full"))
+    }
+}
+
 const CHANGED: &str = "the types of the statement's parameters have changed, and its values were sent for the old ones";
 const DESCRIBED_FIRST: &str = "From now on the pool asks for its types first, so call it again";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Problem {
-    #[error("no connection within {}: {shortage}", Rounded(*.limit))]
-    TimedOut { limit: Duration, shortage: Arc<Shortage<Error>> },
-    #[error("too many callers are waiting for a connection (max_waiters): {0}")]
-    QueueFull(Arc<Shortage<Error>>),
+    #[error("no connection within {}{}: {shortage}", Rounded(*.limit), FullLimit(*.full))]
+    TimedOut { limit: Duration, full: Option<usize>, shortage: Arc<dyn Shortage> },
+    #[error("too many callers are waiting for a connection (max_waiters){}: {shortage}", FullLimit(*.full))]
+    QueueFull { full: Option<usize>, shortage: Arc<dyn Shortage> },
+    #[error("min_idle connections were not open within {}: {shortage}", Rounded(*.limit))]
+    NotFilled { limit: Duration, shortage: Arc<dyn Shortage> },
     #[error("the pool is closed")]
     Closed,
     #[error(transparent)]
@@ -97,13 +120,13 @@ pub(crate) enum Problem {
     #[error("the statement was cancelled after query_timeout ({limit:?})")]
     QueryTimeout { limit: Duration, error: DbError },
     #[error("the statement did not finish within {} of the call, counting the wait: {shortage}", Rounded(*.limit))]
-    Deadline { limit: Duration, error: Option<DbError>, shortage: Arc<Shortage<Error>> },
+    Deadline { limit: Duration, error: Option<DbError>, shortage: Arc<dyn Shortage> },
     #[error(
         "no answer on a new connection within {}, so the server or the network is down, or a pooler has no backend \
          free: {shortage}",
         Rounded(*.limit)
     )]
-    Unanswered { limit: Duration, shortage: Arc<Shortage<Error>> },
+    Unanswered { limit: Duration, shortage: Arc<dyn Shortage> },
     #[error("the commit was cancelled while it waited for a synchronous standby, so a failover could lose it")]
     Unreplicated(Option<DbError>),
     #[error("a cancel arrived just after a statement had ended; {}", Fate::Unknown)]
@@ -148,8 +171,8 @@ impl Error {
     /// What sort of error this is.
     pub fn kind(&self) -> ErrorKind {
         match self.problem() {
-            Problem::TimedOut { .. } | Problem::Unanswered { .. } => ErrorKind::TimedOut,
-            Problem::QueueFull(_) => ErrorKind::QueueFull,
+            Problem::TimedOut { .. } | Problem::NotFilled { .. } | Problem::Unanswered { .. } => ErrorKind::TimedOut,
+            Problem::QueueFull { .. } => ErrorKind::QueueFull,
             Problem::Closed => ErrorKind::Closed,
             Problem::Config(_) | Problem::Setting(_) => ErrorKind::Config,
             Problem::Connect(_) => ErrorKind::Connect,
@@ -182,16 +205,6 @@ impl Error {
         std::error::Error::source(self)?.downcast_ref()
     }
 
-    /// What the pool was doing, for an acquire that was refused and for a limit of `within` that ran out.
-    pub fn diagnosis(&self) -> Option<&Diagnosis> {
-        self.shortage().map(|shortage| &shortage.diagnosis)
-    }
-
-    /// For the same errors, the last connect's error, if it failed.
-    pub fn connect_error(&self) -> Option<&Self> {
-        self.shortage()?.connect_error.as_ref()
-    }
-
     /// How many rows there were, for [`ErrorKind::RowCount`].
     pub fn row_count(&self) -> Option<u64> {
         match self.problem() {
@@ -208,12 +221,13 @@ impl Error {
         }
     }
 
-    fn shortage(&self) -> Option<&Shortage<Self>> {
+    pub(crate) fn shortage(&self) -> Option<&dyn Shortage> {
         match self.problem() {
             Problem::TimedOut { shortage, .. }
+            | Problem::NotFilled { shortage, .. }
             | Problem::Deadline { shortage, .. }
             | Problem::Unanswered { shortage, .. }
-            | Problem::QueueFull(shortage) => Some(shortage),
+            | Problem::QueueFull { shortage, .. } => Some(&**shortage),
             Problem::InPipeline { error, .. } => error.shortage(),
             _ => None,
         }

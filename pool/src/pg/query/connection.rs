@@ -3,10 +3,8 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use pgweir_engine::{SlotId, Unfit};
 
 use super::options::Context;
 use crate::pg::driver::Driver;
@@ -28,29 +26,25 @@ use crate::pg::statements::Statements;
 /// release, the pool waits briefly and then cancels it.
 pub struct Connection {
     pub(crate) driver: Driver,
-    pub(super) statements: Statements,
-    pub(super) reuse: Reuse,
-    pub(super) context: Arc<Context>,
+    pub(crate) statements: Statements,
+    pub(crate) reuse: Reuse,
+    pub(crate) context: Arc<Context>,
     /// `None` if it belongs to no pool.
     pub(crate) home: Option<Home>,
 }
 
 /// A connection's place in its pool.
 pub(crate) struct Home {
-    pub slot: SlotId,
+    /// The pool's name for it.
+    pub slot: (u32, u32),
     /// `None` with validation off, when a borrower is left to find a dead connection for itself.
     pub supplier: Option<Arc<dyn Supplier>>,
 }
 
 /// The pool, as far as a connection needs to know it.
 pub(crate) trait Supplier: Send + Sync {
-    /// Writes off the connection in this slot, and gets its borrower another within `limit`.
-    fn replace(
-        &self,
-        slot: SlotId,
-        unfit: Unfit<Error>,
-        limit: Option<Duration>,
-    ) -> BoxFuture<'_, Result<Connection, Error>>;
+    /// Writes off this connection, and puts another in its place for the same borrower.
+    fn replace<'a>(&'a self, dead: &'a mut Connection, cause: Error) -> BoxFuture<'a, Result<(), Error>>;
 }
 
 impl Connection {

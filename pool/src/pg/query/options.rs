@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use pgweir_engine::Nanos;
 
 use super::Connection;
-use crate::pg::driver::StatementLog;
+use crate::pg::driver::Tracer;
 use crate::pg::error::{BoxError, Error};
 use crate::pg::statements::{Hints, PreparedStatements};
 
@@ -19,7 +18,6 @@ pub(crate) struct Options {
     /// Overrides the connection string's.
     pub connect_timeout: Option<Duration>,
     pub query_timeout: Option<Duration>,
-    pub slow_statement: Nanos,
     pub reset_session: bool,
     pub statement_cache: usize,
     pub prepared_statements: PreparedStatements,
@@ -34,7 +32,6 @@ impl Default for Options {
         Self {
             connect_timeout: None,
             query_timeout: None,
-            slow_statement: Nanos::seconds(1),
             reset_session: true,
             statement_cache: 256,
             prepared_statements: PreparedStatements::Auto,
@@ -51,5 +48,5 @@ pub(crate) struct Context {
     /// For each address, as in libpq. It also limits the pool's own work on an open connection.
     pub connect_timeout: Duration,
     pub hints: Arc<Hints>,
-    pub log: Arc<StatementLog>,
+    pub tracer: Arc<dyn Tracer>,
 }

@@ -8,14 +8,12 @@
 
 use std::sync::Arc;
 
-use pgweir_engine::{RetireReason, Unfit};
 use postgres_protocol::message::backend::Message;
 use postgres_types::Type;
 
 use super::Connection;
-use super::connection::Home;
 use crate::pg::driver::{BeginCall, Open, Reply};
-use crate::pg::error::{Error, Loss, Problem, check_parameter_limit, check_text};
+use crate::pg::error::{Error, Problem, check_parameter_limit, check_text};
 use crate::pg::statements::{Call, Column, Params, Reading, Risk, Shape, Sql, Statement};
 use crate::pg::text;
 
@@ -201,7 +199,7 @@ impl Connection {
     }
 
     /// One round trip, which carries the preamble if there is one.
-    pub(super) async fn send_preamble(&mut self) -> Result<(), Error> {
+    pub(crate) async fn send_preamble(&mut self) -> Result<(), Error> {
         self.queue_preamble(false)?;
         if self.driver.is_busy() {
             self.driver.ask_for_replies();
@@ -250,21 +248,11 @@ impl Connection {
     /// request met, the pool supplies another connection, and the borrower is none the wiser.
     async fn replace_or_fail(&mut self, retry: &mut Retry, sql: &str, error: Error) -> Result<(), Error> {
         self.driver.end_statement(Some(&error));
-        let loss = self.driver.loss().filter(|loss| loss.is_accident() && self.driver.request.never_ran());
-        let (Some(loss), Some(Home { slot, supplier: Some(supplier) }), 1..) =
-            (loss, &self.home, retry.replacements_left)
-        else {
-            return Err(error);
-        };
+        let is_safe = self.driver.loss().is_some_and(|loss| loss.is_accident()) && self.driver.request.never_ran();
+        let supplier = self.home.as_ref().and_then(|home| home.supplier.clone());
+        let Some(supplier) = supplier.filter(|_| is_safe && retry.replacements_left > 0) else { return Err(error) };
         retry.replacements_left -= 1;
-        tracing::debug!(target: "pgweir", %error, "replacing a connection that died before its first statement");
-        let unfit = match loss {
-            Loss::ResetFailed(_) => Unfit::Unclean(error),
-            _ => Unfit::Retire(RetireReason::Broken),
-        };
-        let replacement = supplier.replace(*slot, unfit, self.driver.timer.time_left()).await?;
-        let dead = std::mem::replace(self, replacement);
-        self.driver.timer.set_deadline(dead.driver.timer.deadline().cloned());
+        supplier.replace(self, error).await?;
         if let Some(begin) = &retry.begin {
             self.driver.transaction.begin(begin.clone());
         }

@@ -6,13 +6,11 @@
 mod reset;
 pub(crate) mod survey;
 
-use pgweir_engine::{Condition, RetireReason};
 pub(crate) use reset::Presets;
 use reset::{Reset, Scope, has_sound_discard};
 use survey::{ServerMode, Survey};
 
-use super::driver::{Driver, ModeSign, Parting, Peer, Residue};
-use super::error::Loss;
+use super::driver::{Driver, Peer, Residue};
 use super::text;
 
 /// What is done to the session between borrowers.
@@ -93,49 +91,19 @@ impl Reuse {
         self.owed.take_if(|_| !may_move || driver.peer == Peer::Backend);
     }
 
-    /// The borrower has left. Decides what the connection needs before its next. This does no I/O.
-    #[inline]
-    pub fn inspect(&mut self, driver: &mut Driver, keeps_plans: bool) -> Condition {
-        if self.is_unused() && !driver.transaction.is_open() {
-            return Condition::Ready;
+    /// The borrower has left. Returns whether its reset cannot wait for the next borrower's first statement.
+    pub fn borrower_left(&mut self, driver: &Driver, keeps_plans: bool) -> bool {
+        if self.policy == Policy::Keep {
+            return false;
         }
-        self.inspect_used(driver, keeps_plans)
-    }
-
-    fn inspect_used(&mut self, driver: &mut Driver, keeps_plans: bool) -> Condition {
-        let (used, resets) = (self.used.unwrap_or_default(), self.policy != Policy::Keep);
-        if resets {
-            self.owed.get_or_insert_default().set_seed |= used.set_seed;
-        }
-        let (parting, residue) = (driver.end_lease(), driver.session.residue());
+        let used = self.used.unwrap_or_default();
+        self.owed.get_or_insert_default().set_seed |= used.set_seed;
         // PgBouncer forgets a statement that is prepared in the same write as one that drops them all.
-        let drops_kept_plans = keeps_plans && residue == Residue::Plans;
-        let condition = match (driver.loss(), parting, driver.session.mode_sign()) {
-            (Some(Loss::Silent), ..) => Condition::Unfit(RetireReason::Unresponsive),
-            (Some(Loss::ResetFailed(_)), ..) => Condition::Unfit(RetireReason::Unclean),
-            (Some(Loss::Encoding | Loss::StrayCopy | Loss::RollbackFailed(_)), ..) => {
-                Condition::Unfit(RetireReason::Tainted)
-            }
-            (Some(_), ..) => Condition::Unfit(RetireReason::Broken),
-            (_, Parting::Cancelled, _) => Condition::Unfit(RetireReason::Cancelled),
-            _ if resets && residue == Residue::Library => Condition::Unfit(RetireReason::Tainted),
-            (_, Parting::GaveUp, _) => Condition::Abandoned,
-            // That may be the borrower's own doing, or the first sign of a failover. Only the server can say.
-            (.., Some(ModeSign::WriteRefused)) => Condition::Suspect,
-            (_, Parting::Unfinished, _) | (.., Some(ModeSign::Reported)) => Condition::Dirty,
-            _ if !resets => Condition::Ready,
-            _ if self.policy == Policy::ResetAndRunHook || used.took_lock || drops_kept_plans => Condition::Dirty,
-            _ => Condition::Untidy,
-        };
-        if matches!(condition, Condition::Ready | Condition::Untidy) {
-            self.used = None;
-            driver.await_next_borrower();
-        }
-        condition
+        let drops_kept_plans = keeps_plans && driver.session.residue() == Residue::Plans;
+        self.policy == Policy::ResetAndRunHook || used.took_lock || drops_kept_plans
     }
 
-    /// The pool has done all that the session needed.
-    pub fn cleaned(&mut self, driver: &mut Driver) {
+    pub fn await_next_borrower(&mut self, driver: &mut Driver) {
         // A pooler may give the next borrower a backend that we have not reset.
         if self.policy == Policy::Reset && driver.peer == Peer::Pooler {
             self.owed.get_or_insert_default();

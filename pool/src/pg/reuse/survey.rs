@@ -59,7 +59,8 @@ const MODE: &str = "\
         SELECT FROM pg_catalog.pg_db_role_setting s, pg_catalog.unnest(s.setconfig) c \
         WHERE c ~* '^default_transaction_read_only=(on|t|y|1)' \
           AND s.setrole IN (0, (SELECT oid FROM pg_catalog.pg_roles WHERE rolname = session_user)) \
-          AND s.setdatabase IN (0, (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())))) \
+          AND s.setdatabase IN (0, (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())))), \
+      source = 'client' \
     FROM pg_catalog.pg_settings WHERE name = 'default_transaction_read_only'";
 
 /// What the connections to one host have in common.
@@ -86,6 +87,8 @@ pub(crate) struct ServerMode {
     pub read_only: bool,
     /// Whether a new session would start with `default_transaction_read_only`.
     starts_read_only: bool,
+    /// Whether that is because our own connection string or settings say so. Only [`ask`](Self::ask) finds out.
+    is_by_choice: bool,
 }
 
 impl Survey {
@@ -156,15 +159,21 @@ impl ServerMode {
         let is_on = |name| driver.session.parameter(name).map(|value| value == "on");
         match (driver.peer, is_on("in_hot_standby"), is_on("default_transaction_read_only")) {
             (Peer::Backend, Some(standby), Some(starts_read_only)) => {
-                Ok(Self { standby, read_only: standby || starts_read_only, starts_read_only })
+                Ok(Self { standby, read_only: standby || starts_read_only, starts_read_only, is_by_choice: false })
             }
             _ => Self::ask(driver).await,
         }
     }
 
     pub async fn ask(driver: &mut Driver) -> Result<Self, Error> {
-        let [standby, read_only, starts_read_only] = ask(driver, MODE).await?.map(|text| text.as_deref() == Some("t"));
-        Ok(Self { standby, read_only: standby || read_only, starts_read_only })
+        let [standby, read_only, starts_read_only, is_by_choice] =
+            ask(driver, MODE).await?.map(|text| text.as_deref() == Some("t"));
+        Ok(Self { standby, read_only: standby || read_only, starts_read_only, is_by_choice })
+    }
+
+    /// Whether the server itself refuses writes, when we have not asked it to.
+    pub fn refuses_writes(self) -> bool {
+        (self.standby || self.starts_read_only) && !(self.starts_read_only && self.is_by_choice)
     }
 
     /// Whether the change from `self` to `now` is the server's, and not one session's.

@@ -10,7 +10,7 @@
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use pgweir_engine::Mutex;
+use parking_lot::Mutex;
 use postgres_types::{Oid, Type};
 
 use super::arguments::{self, Params};

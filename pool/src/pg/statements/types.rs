@@ -7,19 +7,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use pgweir_engine::{Moment, Nanos, now};
 use postgres_types::{Field, Kind, Oid, Type};
 
 use super::arguments;
 use super::row::{Row, Rows};
 use super::statement::{Column, holds_composite};
+use crate::pg::clock::now;
 use crate::pg::driver::Driver;
 use crate::pg::error::Error;
 use crate::pg::wire::replies::Owner;
 
 /// Each temporary table is a type, so the map could otherwise grow for as long as the session lasts.
 const MOST_REMEMBERED: usize = 4096;
-const KEPT_FOR: Nanos = Nanos::millis(900);
+/// In nanoseconds.
+const KEPT_FOR: u64 = 900_000_000;
 
 /// `rngmultitypid` is read through JSON because it does not exist before PostgreSQL 14.
 ///
@@ -77,9 +78,9 @@ impl Entry {
 #[derive(Default)]
 pub(super) struct Types {
     /// Each with the last moment at which it may be used.
-    known: HashMap<Oid, (Type, Moment)>,
+    known: HashMap<Oid, (Type, u64)>,
     /// When the current request began. No definition expires in the middle of one.
-    as_of: Moment,
+    as_of: u64,
 }
 
 /// Stands in for a type that is not known. It converts to nothing, so it gives an error and never a wrong value.
@@ -156,11 +157,11 @@ impl Types {
         };
         let built = Type::new(entry.name, oid, kind, entry.schema);
         let kept_for = match built.kind() {
-            Kind::Simple => Nanos::FOREVER,
-            _ if holds_composite(&built) => Nanos::ZERO,
+            Kind::Simple => u64::MAX,
+            _ if holds_composite(&built) => 0,
             _ => KEPT_FOR,
         };
-        self.known.insert(oid, (built.clone(), self.as_of + kept_for));
+        self.known.insert(oid, (built.clone(), self.as_of.saturating_add(kept_for)));
         built
     }
 }

@@ -57,14 +57,16 @@ impl fmt::Display for Peer {
 
 /// The way by which a connection was made, so that a cancel can take the same.
 pub(crate) struct Route {
+    pub host: Host,
     pub peer: Peer,
     #[cfg(feature = "tls")]
     pub tls: Option<secure::Client>,
 }
 
 impl Route {
-    pub fn plain(peer: Peer) -> Self {
+    pub fn plain(host: Host, peer: Peer) -> Self {
         Self {
+            host,
             peer,
             #[cfg(feature = "tls")]
             tls: None,

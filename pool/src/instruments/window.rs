@@ -3,8 +3,9 @@
 //! There are two buckets: the one that is being filled, and the one before it. A reading takes both,
 //! so it always covers at least one whole period and never starts from nothing.
 
-use crate::time::{Moment, Nanos};
+use pgweir_engine::{Moment, Nanos};
 
+/// Long enough to hold several requests of a slow route, and short enough to forget a trouble that has passed.
 const PERIOD: Nanos = Nanos::seconds(2);
 
 #[derive(Default)]

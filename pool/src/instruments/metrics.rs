@@ -1,43 +1,11 @@
-//! The gauges, counters and histograms that users read.
+//! The counters and histograms that users read.
 
-use std::fmt;
 use std::time::Duration;
+
+use pgweir_engine::RetireReason;
 
 use super::snapshot::LeaseView;
 use super::timings::Timings;
-use crate::connector::RetireReason;
-use crate::order::QueueMode;
-
-/// The gauges, all from one instant: `total = active + idle + maintenance`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// Connections that are leased.
-    pub active: usize,
-    /// Connections that are open and free.
-    pub idle: usize,
-    /// Connections that are open.
-    pub total: usize,
-    /// Callers who are waiting for one.
-    pub waiting: usize,
-    /// Connections that the pool is pinging, cleaning or closing.
-    pub maintenance: usize,
-    /// Connects in flight. They count towards `max_size` but not towards `total`.
-    pub connecting: usize,
-    /// The limit on connections.
-    pub max_size: usize,
-    /// The number that is kept open when there is no work.
-    pub min_idle: usize,
-    /// Which waiter is served next.
-    pub queue_mode: QueueMode,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { active, idle, total, waiting, .. } = self;
-        write!(formatter, "active {active}, idle {idle}, total {total}, waiting {waiting}")
-    }
-}
 
 /// Counters and histograms since the pool was built.
 #[derive(Clone, Debug)]
@@ -114,13 +82,13 @@ impl Metrics {
     }
 
     /// Adds the leases that are still out to the totals of those that have come back.
-    pub(crate) fn with_leases<W>(mut self, leases: &[LeaseView<W>]) -> Self {
+    pub(super) fn with_leases(mut self, leases: &[LeaseView]) -> Self {
         self.hold = self.hold_returned.clone();
         self.hold_in_sql = self.hold_returned_in_sql;
         for lease in leases {
             self.hold.record(lease.age());
             self.hold_in_sql += lease.in_sql().duration();
-            self.overdue += usize::from(lease.loan.standing.is_overdue());
+            self.overdue += usize::from(lease.is_overdue);
         }
         self.hold_outside_sql = self.hold.sum().saturating_sub(self.hold_in_sql);
         self

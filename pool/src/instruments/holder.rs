@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::borrower::Borrower;
+use pgweir_engine::Borrower;
 
 /// What a leased connection is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ pub struct Origin {
 
 impl Origin {
     pub(super) fn of(borrower: &Borrower) -> Self {
-        Self { site: borrower.site, label: borrower.label().cloned() }
+        Self { site: borrower.site, label: borrower.renamed.as_ref().or(borrower.label()).cloned() }
     }
 
     pub(super) fn line(site: &'static Location<'static>) -> Self {
@@ -88,17 +88,5 @@ impl fmt::Display for Origin {
         write!(formatter, "{}:{}", self.site.file(), self.site.line())?;
         // Quoted and escaped, so that a line break in a label cannot start a new line of the log.
         self.label.as_ref().map_or(Ok(()), |label| write!(formatter, " ({label:?})"))
-    }
-}
-
-/// Displays a duration with no more digits than a reader needs.
-pub struct Rounded(pub Duration);
-
-impl fmt::Display for Rounded {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.as_secs() {
-            1..10 => write!(formatter, "{:.1?}", self.0),
-            _ => write!(formatter, "{:.0?}", self.0),
-        }
     }
 }

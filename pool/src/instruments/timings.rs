@@ -4,8 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-
-use crate::time::Nanos;
+use pgweir_engine::Nanos;
 
 /// Anything shorter is reported as zero.
 const SHORTEST_NANOS: u64 = 1_000;
@@ -16,34 +15,38 @@ const LONGEST_NANOS: u64 = Nanos::seconds(24 * 60 * 60).0;
 /// They count from the pool's start. For a window, keep an earlier copy and call [`since`](Self::since).
 #[derive(Clone)]
 pub struct Timings {
-    histogram: Histogram<u64>,
+    /// It takes 40 KiB, so it is made only when there is something to record.
+    histogram: Option<Box<Histogram<u64>>>,
     sum_nanos: u128,
 }
 
 impl Timings {
-    #[doc(hidden)]
-    pub fn empty() -> Self {
-        // Fixed bounds, so that recording never allocates under the pool's lock.
-        let histogram = Histogram::new_with_bounds(1, LONGEST_NANOS, 2).expect("the bounds are valid");
-        Self { histogram, sum_nanos: 0 }
+    pub(crate) const fn empty() -> Self {
+        Self { histogram: None, sum_nanos: 0 }
     }
 
-    #[doc(hidden)]
     #[inline]
-    pub fn record(&mut self, time: Nanos) {
-        self.histogram.saturating_record(time.0);
-        self.sum_nanos += u128::from(time.0);
+    pub(crate) fn record(&mut self, time: Nanos) {
+        self.record_many(time, 1);
     }
 
-    pub(crate) fn record_zeros(&mut self, count: u64) {
+    #[inline]
+    pub(crate) fn record_many(&mut self, time: Nanos, count: u64) {
         if count > 0 {
-            self.histogram.saturating_record_n(0, count);
+            // Fixed bounds, so that it never grows under the pool's lock.
+            let new = || Box::new(Histogram::new_with_bounds(1, LONGEST_NANOS, 2).expect("the bounds are valid"));
+            self.histogram.get_or_insert_with(new).saturating_record_n(time.0, count);
+            self.sum_nanos += u128::from(time.0) * u128::from(count);
         }
+    }
+
+    fn read(&self, reading: impl FnOnce(&Histogram<u64>) -> u64) -> u64 {
+        self.histogram.as_deref().map_or(0, reading)
     }
 
     /// How many durations were recorded.
     pub fn count(&self) -> u64 {
-        self.histogram.len()
+        self.read(Histogram::len)
     }
 
     /// Their sum.
@@ -53,7 +56,7 @@ impl Timings {
 
     /// The duration that this share of them did not exceed: 0.99 gives the 99th percentile.
     pub fn quantile(&self, quantile: f64) -> Duration {
-        let nanos = self.histogram.value_at_quantile(quantile);
+        let nanos = self.read(|histogram| histogram.value_at_quantile(quantile));
         Duration::from_nanos(if nanos < SHORTEST_NANOS { 0 } else { nanos })
     }
 
@@ -64,21 +67,18 @@ impl Timings {
 
     /// How many were no longer than `limit`.
     pub fn count_up_to(&self, limit: Duration) -> u64 {
-        self.histogram.count_between(0, Nanos::from(limit).0)
+        self.read(|histogram| histogram.count_between(0, Nanos::from(limit).0))
     }
 
     /// Those recorded after `earlier` was taken from the same pool.
     pub fn since(&self, earlier: &Self) -> Self {
         let mut window = Self::empty();
-        for step in self.histogram.iter_recorded() {
+        for step in self.histogram.iter().flat_map(|histogram| histogram.iter_recorded()) {
             let value = step.value_iterated_to();
-            let added = step.count_at_value().saturating_sub(earlier.histogram.count_at(value));
-            if added > 0 {
-                window.histogram.saturating_record_n(value, added);
-            }
+            window
+                .record_many(Nanos(value), step.count_at_value().saturating_sub(earlier.read(|it| it.count_at(value))));
         }
-        window.sum_nanos = self.sum_nanos.saturating_sub(earlier.sum_nanos);
-        window
+        Self { sum_nanos: self.sum_nanos.saturating_sub(earlier.sum_nanos), ..window }
     }
 }
 
