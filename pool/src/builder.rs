@@ -1,8 +1,9 @@
 //! The pool's settings. One that contradicts another is an error, and is never quietly changed.
 
-use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
 use pgweir_engine::{Nanos, QueueOrder, Settings, Validation};
@@ -26,7 +27,7 @@ const RESERVED: [&str; 5] = ["user", "database", "options", "replication", "clie
 #[must_use]
 pub struct Builder {
     pub(crate) connection_string: String,
-    fields: Fields,
+    pub(crate) fields: Fields,
     environment: Option<Environment>,
     settings: Settings,
     options: Options,
@@ -229,6 +230,16 @@ impl Builder {
         self
     }
 
+    /// Looks up each host's name and port in place of the system, on every connect. It suits service discovery,
+    /// and tests of a failover. Certificates and the password file still go by the name.
+    pub fn resolver<F>(mut self, look_up: impl Fn(String, u16) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
+    {
+        self.options.resolver = Some(Arc::new(move |name, port| Box::pin(look_up(name, port))));
+        self
+    }
+
     /// Sets each new session up. A reset wipes what it did, so it also runs after each reset, in
     /// the background. Prefer [`setting`](Self::setting) where that will do.
     ///
@@ -289,7 +300,11 @@ impl Builder {
         });
         let config = Config::parse(&self.connection_string, self.fields, &environment).map_err(Error::new)?;
         let instruments = Arc::new(Instruments::new(self.watching, config.database.clone(), &self.settings));
-        Ok((Dialer::new(config, self.options, instruments.clone()), self.settings, instruments))
+        Ok((
+            Dialer::new(config, self.options, self.settings.acquire_timeout.duration(), instruments.clone()),
+            self.settings,
+            instruments,
+        ))
     }
 
     fn check(&self) -> Result<(), BadSetting> {

@@ -23,7 +23,11 @@ const POOL_KEYS: &[(&str, Apply)] = &[
         Ok(builder)
     }),
     ("root_certificates", |builder, text| Ok(builder.root_certificates(text))),
-    ("name", |builder, text| Ok(builder.name(text))),
+    ("pool_name", |builder, text| Ok(builder.name(text))),
+    ("name", |mut builder, text| {
+        builder.fields.has_bare_name = true;
+        Ok(builder.name(text))
+    }),
     ("max_size", |builder, text| Ok(builder.max_size(number(text)?))),
     ("min_idle", |builder, text| Ok(builder.min_idle(number(text)?))),
     ("max_waiters", |builder, text| Ok(builder.max_waiters(number(text)?))),
@@ -153,18 +157,21 @@ impl<'de> DeserializeSeed<'de> for Entry<'_> {
     type Value = Builder;
 
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<Builder, D::Error> {
-        let Entry { name, builder } = self;
+        let Entry { name, mut builder } = self;
         let must_be = |expected| D::Error::custom(format_args!("{name} must be {expected}"));
         if name == "settings" {
-            let settings = Option::<BTreeMap<String, Text>>::deserialize(value);
+            let settings = Option::<BTreeMap<String, Option<Scalar>>>::deserialize(value);
             let settings =
                 settings.map_err(|_| must_be("a table of server settings, with any decimal number in quotes"))?;
-            let given = settings.into_iter().flatten().filter_map(|(name, Text(text))| Some((name, text?)));
+            let given = settings.into_iter().flatten().filter_map(|(name, value)| Some((name, value?.into_text())));
             return Ok(given.fold(builder, |builder, (name, text)| builder.setting(name, text)));
         }
-        let text = Text::deserialize(value).map_err(|_| must_be("one value, in quotes unless it is a whole number"));
+        let value = Option::deserialize(value).map_err(|_| must_be("one value, in quotes unless it is a whole number"));
+        if Key::named(name) == Some(Key::Password) {
+            builder.fields.password_was_unquoted = matches!(value, Ok(Some(Scalar::Number(_) | Scalar::Switch(_))));
+        }
         // Templates leave the variables that they do not use empty.
-        let text = text.map(|Text(text)| text.filter(|text| !text.is_empty()));
+        let text = value.map(|value| value.map(Scalar::into_text).filter(|text| !text.is_empty()));
         if let Some((_, apply)) = POOL_KEYS.iter().find(|(key, _)| *key == name) {
             let Some(text) = text? else { return Ok(builder) };
             apply(builder, &text).map_err(must_be)
@@ -180,22 +187,21 @@ impl<'de> DeserializeSeed<'de> for Entry<'_> {
     }
 }
 
-/// A string, a whole number or a boolean, as text; or null. A decimal is refused, since `1.10` would become `1.1`.
-struct Text(Option<String>);
+/// A decimal is refused, since `1.10` would become `1.1`.
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum Scalar {
+    Text(String),
+    Number(i64),
+    Switch(bool),
+}
 
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(serde::Deserialize)]
-        #[serde(untagged)]
-        enum Scalar {
-            Text(String),
-            Number(i64),
-            Switch(bool),
+impl Scalar {
+    fn into_text(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::Number(number) => number.to_string(),
+            Self::Switch(switch) => switch.to_string(),
         }
-        Ok(Text(Option::deserialize(deserializer)?.map(|scalar| match scalar {
-            Scalar::Text(text) => text,
-            Scalar::Number(number) => number.to_string(),
-            Scalar::Switch(switch) => switch.to_string(),
-        })))
     }
 }

@@ -47,7 +47,7 @@ impl Tracer for Instruments {
             db.response.status_code = Empty,
             server.address = match &host.address {
                 Address::Tcp { name, .. } => name.clone(),
-                Address::Unix(path) => path.display().to_string(),
+                Address::Unix(folder) => folder.clone(),
             },
             server.port = host.port,
             network.peer.address = address.map(|address| address.ip().to_string()),

@@ -56,20 +56,28 @@ fn a_warm_acquire_and_release_allocates_nothing_and_nor_does_a_hand_off() {
 fn an_idle_connection_holds_under_32_kib_even_after_a_100_mb_row() {
     for ssl_mode in ["disable", "require"] {
         let (runtime, pool) = warm(builder(ssl_mode));
-        // The pool opens its connections on another thread, so a bare one stands in for their size.
-        let mut bare = None;
-        let opened = measure(&runtime, async { bare = Some(builder(ssl_mode).connect().await.unwrap()) });
-        let grown = measure(&runtime, async {
+        runtime.block_on(async {
             let (mut lease, large) = (pool.acquire().await.unwrap(), vec![7u8; 100_000_000]);
             assert!(lease.query_one("select $1::bytea", &[&large]).await.unwrap().get::<_, &[u8]>(0) == large);
             lease.query("select generate_series(1, 100000)", &[]).await.unwrap();
             lease.query("select $1::bytea, $2::int4", &[&large, &"not a number"]).await.unwrap_err();
             lease.query("select 1", &[]).await.unwrap();
         });
-        let bytes = opened.bytes_current + grown.bytes_current.max(0);
+        // What it holds is what dropping it gives back.
+        let connection = runtime.block_on(pool.acquire()).unwrap().detach();
+        let bytes = -measure(&runtime, async { drop(connection) }).bytes_current;
         println!("sslmode={ssl_mode}: an idle connection holds {bytes} bytes");
-        assert!(pool.status().idle == 1 && bytes < 32 * KIB as i64, "{opened:?} {grown:?}");
+        assert!(pool.metrics().opened == 1 && (KIB as i64..32 * KIB as i64).contains(&bytes));
     }
+}
+
+#[test]
+fn an_empty_pool_takes_under_16_kib() {
+    let (runtime, _first) = warm(builder("disable"));
+    let mut pools = Vec::with_capacity(100);
+    let built = measure(&runtime, async { pools.extend((0..100).map(|_| builder("disable").build().unwrap())) });
+    println!("an empty pool takes {} bytes", built.bytes_current / 100);
+    assert!(built.bytes_current / 100 < 16 * KIB as i64);
 }
 
 #[test]

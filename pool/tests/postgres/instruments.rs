@@ -58,7 +58,7 @@ async fn a_leak_is_named_in_the_log_and_the_timeout_and_a_long_query_is_not() {
     let (leaked, site) = tokio::spawn(leak).await.unwrap();
     let error = pool.ready().await.unwrap_err();
     assert_eq!(error.diagnosis().unwrap().cause, Cause::Leak);
-    assert!(error.to_string().contains(&format!("1/1 held from {site}")), "{error}");
+    assert!(error.to_string().contains(&format!("a leak at {site}; 1/1 held from there")), "{error}");
     drop(leaked);
     for words in [format!("possible leak: a connection borrowed at {site}"), format!("{site} came back")] {
         assert!(log.text().contains(&words), "{}", log.text());

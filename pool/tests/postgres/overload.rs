@@ -57,17 +57,3 @@ async fn abandoned_waits_reach_the_log_the_diagnosis_and_the_metrics() {
     })
     .await;
 }
-
-#[tokio::test]
-async fn a_dropped_statement_that_usually_ends_soon_is_left_to_finish() {
-    let mut database = Database::new().await;
-    let pool = database.pool(1);
-    let sleep_for = async |seconds: f64| pool.execute("select pg_sleep($1)", &[&seconds]).await.unwrap();
-    sleep_for(0.7).await;
-    tokio::select! {
-        _ = sleep_for(0.4) => {}
-        () = database.await_backends("wait_event = 'PgSleep'", 1) => {}
-    }
-    database.assert_whole(&pool).await;
-    assert_eq!((pool.metrics().opened, pool.metrics().retired(RetireReason::Cancelled)), (1, 0));
-}

@@ -77,9 +77,13 @@ async fn a_closed_port_is_the_cause_inside_the_timeout() {
 }
 
 #[tokio::test]
-async fn resize_refuses_what_build_would() {
-    let pool = Database::new().await.builder().min_idle(2).build().unwrap();
-    assert_eq!(pool.resize(1).unwrap_err().kind(), ErrorKind::Config);
+async fn resize_shrinks_a_fixed_pool_and_refuses_zero_and_ready_waits_for_min_idle() {
+    let mut database = Database::new().await;
+    let pool = database.builder().max_size(4).min_idle(4).build().unwrap();
+    pool.ready().await.unwrap();
+    assert_eq!(pool.status().total, 4);
+    assert_eq!(pool.resize(0).unwrap_err().kind(), ErrorKind::Config);
     pool.resize(2).unwrap();
-    assert_eq!(pool.status().max_size, 2);
+    assert_eq!((pool.status().max_size, pool.status().min_idle), (2, 2));
+    database.await_backends("true", 2).await;
 }

@@ -43,14 +43,14 @@ async fn each_wait_and_statement_is_a_child_of_the_request_and_holds_no_value() 
     let text = r#"db.query.text="insert into t values ($1, ?, ?)""#;
     let expected = [
         acquire,
-        &["statement{", r#"otel.name="INSERT""#, r#"db.system.name="postgresql""#, &namespace, text, "peer.port="],
+        &["statement{", r#"otel.name="INSERT""#, r#"db.system.name="postgresql""#, &namespace, text, "server.address="],
         &[r#"otel.name="SELECT""#, r#"db.operation.name="SELECT""#],
         &[r#"otel.name="COPY""#],
         &[r#"otel.name="COMMIT""#],
         acquire,
         &[r#"otel.name="TABLE""#],
         acquire,
-        &[r#"otel.status_code="ERROR""#, "error.type=Server", r#"db.response.status_code="22P02""#],
+        &[r#"otel.status_code="ERROR""#, r#"error.type="22P02""#, r#"db.response.status_code="22P02""#],
     ];
     assert_children(&log, &expected);
 }

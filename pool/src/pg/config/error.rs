@@ -88,6 +88,11 @@ pub enum ConfigError {
     /// No user was given, and the process's account has no name.
     #[error("no user is given, and the operating system has no name for this account")]
     NoUser,
+    /// A file or the environment gives `name`, and nothing names the database.
+    #[error(
+        "the setting \"name\" is the pool's name, and no database is given; write dbname for the database, or pool_name for the pool"
+    )]
+    NameWithoutDatabase,
     /// No service file defines the service.
     #[error("service \"{0}\" is not defined in PGSERVICEFILE, ~/.pg_service.conf or PGSYSCONFDIR/pg_service.conf")]
     UnknownService(String),

@@ -29,18 +29,19 @@ pub(crate) struct Host {
 pub(crate) enum Address {
     /// With an `ip`, the name is not looked up, and serves only for the certificate and the password file.
     Tcp { name: String, ip: Option<IpAddr> },
-    /// The socket file itself.
-    Unix(PathBuf),
+    /// The socket's folder, as it was written, since the password file is matched against that.
+    Unix(String),
 }
 
 impl Host {
+    pub(crate) fn socket_in(&self, folder: &str) -> PathBuf {
+        Path::new(folder).join(format!(".s.PGSQL.{}", self.port))
+    }
+
     pub(super) fn name_in_passfile(&self) -> String {
         match &self.address {
-            Address::Tcp { name, .. } => name.clone(),
-            Address::Unix(socket) => match socket.parent() {
-                Some(folder) if folder != Path::new(DEFAULT_HOST) => folder.display().to_string(),
-                _ => "localhost".to_owned(),
-            },
+            Address::Unix(folder) if folder == DEFAULT_HOST => "localhost".to_owned(),
+            Address::Tcp { name, .. } | Address::Unix(name) => name.clone(),
         }
     }
 }
@@ -50,7 +51,7 @@ impl fmt::Display for Host {
         match &self.address {
             Address::Tcp { name, .. } if name.contains(':') => write!(f, "[{name}]:{}", self.port),
             Address::Tcp { name, .. } => write!(f, "{name}:{}", self.port),
-            Address::Unix(socket) => socket.display().fmt(f),
+            Address::Unix(folder) => self.socket_in(folder).display().fmt(f),
         }
     }
 }
@@ -84,7 +85,7 @@ fn host(options: &Options, name: Option<&str>, ip: Option<&str>, port: Option<&s
     let name = name.or(ip).unwrap_or(DEFAULT_HOST);
     let ip = ip.map(str::parse).transpose().map_err(|_| options.invalid(Key::Hostaddr, "a numeric IP address"))?;
     let address = if name.starts_with('/') && ip.is_none() {
-        Address::Unix(Path::new(name).join(format!(".s.PGSQL.{port}")))
+        Address::Unix(name.to_owned())
     } else if name.starts_with('@') {
         return Err(options.unsupported(Key::Host, "a socket in the abstract namespace"));
     } else if name.contains('@') || name.contains("://") || name.matches(':').count() == 1 {

@@ -21,7 +21,7 @@ mod uri;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +37,9 @@ pub(crate) use passfile::NoPassword;
 pub(crate) use transport::{Roots, TlsVersion};
 pub(crate) use transport::{TcpSettings, TlsSettings};
 
-/// The `PG*` variables and `HOME`. Without `HOME`, no file is read unless it is named.
+const SETTING_VARIABLES: [(&str, &str); 3] = [("datestyle", "PGDATESTYLE"), ("timezone", "PGTZ"), ("geqo", "PGGEQO")];
+
+/// The `PG*` variables, and `HOME` or on Windows `APPDATA`. Without that, no file is read unless it is named.
 pub(crate) type Environment = HashMap<String, String>;
 
 /// A password, which `Debug` does not show.
@@ -68,6 +70,10 @@ pub(crate) struct Fields {
     pub(crate) values: Vec<(Key, String)>,
     /// PEM text, which takes the place of `sslrootcert`.
     pub(crate) root_certificates: Option<Arc<[u8]>>,
+    /// A file's parser gave the password as something other than text. It may have read `007` as 7.
+    pub(crate) password_was_unquoted: bool,
+    /// A file or a variable such as `DB_NAME` gave `name`. That names the pool, but may be meant for the database.
+    pub(crate) has_bare_name: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -87,6 +93,9 @@ pub(crate) struct Config {
     pub(crate) allowed_auth: AllowedAuth,
     pub(crate) target: Target,
     pub(crate) password: Option<Secret>,
+    pub(crate) password_was_unquoted: bool,
+    /// Session settings from the environment.
+    pub(crate) settings: Vec<(String, String)>,
     passfile: Option<SettingFile>,
 }
 
@@ -101,7 +110,13 @@ impl Config {
         options.fill_from(environment)?;
         options.refuse_unsupported()?;
 
-        let home = home(environment);
+        if fields.has_bare_name && options.text(Key::Dbname).is_none() {
+            return Err(ConfigError::NameWithoutDatabase);
+        }
+        let setting = |(name, from): (&str, &str)| {
+            let value = variable(environment, from).filter(|value| !value.eq_ignore_ascii_case("default"))?;
+            Some((name.to_owned(), value.to_owned()))
+        };
         let owned = |key| options.text(key).map(str::to_owned);
         let user = owned(Key::User).or_else(|| whoami::username().ok()).ok_or(ConfigError::NoUser)?;
         Ok(Config {
@@ -114,12 +129,14 @@ impl Config {
             options: owned(Key::Options),
             connect_timeout: options.count(Key::ConnectTimeout)?.filter(|&n| n > 0).map(transport::seconds),
             tcp: TcpSettings::read(&options)?,
-            tls: TlsSettings::read(&options, fields.root_certificates, home.as_deref())?,
+            tls: TlsSettings::read(&options, fields.root_certificates, environment)?,
             channel_binding: options.choice(Key::ChannelBinding, ChannelBinding::WORDS)?.unwrap_or_default(),
             allowed_auth: options.text(Key::RequireAuth).map_or(Ok(AllowedAuth::ANY), AllowedAuth::parse)?,
             target: options.choice(Key::TargetSessionAttrs, Target::WORDS)?.unwrap_or_default(),
             password: owned(Key::Password).map(Secret::from),
-            passfile: options.file(Key::Passfile, home.map(|home| home.join(".pgpass"))),
+            password_was_unquoted: fields.password_was_unquoted,
+            settings: SETTING_VARIABLES.into_iter().filter_map(setting).collect(),
+            passfile: options.file(Key::Passfile, personal_file(environment, ".pgpass", "pgpass.conf")),
         })
     }
 
@@ -135,6 +152,11 @@ fn variable<'a>(environment: &'a Environment, name: &str) -> Option<&'a str> {
     environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
 }
 
-fn home(environment: &Environment) -> Option<PathBuf> {
-    variable(environment, "HOME").map(PathBuf::from)
+/// Where libpq looks for one of the user's files.
+fn personal_file(environment: &Environment, on_unix: &str, on_windows: &str) -> Option<PathBuf> {
+    Some(if cfg!(windows) {
+        Path::new(variable(environment, "APPDATA")?).join("postgresql").join(on_windows)
+    } else {
+        Path::new(variable(environment, "HOME")?).join(on_unix)
+    })
 }

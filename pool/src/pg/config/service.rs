@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::keys::Key;
 use super::options::Options;
 use super::syntax::{key_named, missing_equals};
-use super::{ConfigError, Environment, SettingFile, home, variable};
+use super::{ConfigError, Environment, SettingFile, personal_file, variable};
 
 /// Fills in what the connection string left out, if it or the environment names a service.
 pub(super) fn apply(options: &mut Options, environment: &Environment) -> Result<(), ConfigError> {
@@ -15,7 +15,7 @@ pub(super) fn apply(options: &mut Options, environment: &Environment) -> Result<
         return Ok(());
     };
     let named = variable(environment, "PGSERVICEFILE").map(PathBuf::from);
-    let personal = named.clone().or_else(|| Some(home(environment)?.join(".pg_service.conf")));
+    let personal = named.clone().or_else(|| personal_file(environment, ".pg_service.conf", ".pg_service.conf"));
     let system = variable(environment, "PGSYSCONFDIR").map(|folder| Path::new(folder).join("pg_service.conf"));
 
     for path in personal.into_iter().chain(system) {

@@ -1,6 +1,6 @@
 //! The settings for the layers beneath the protocol: TCP and TLS.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use socket2::TcpKeepalive;
 
 use super::keys::Key;
 use super::options::Options;
-use super::{ConfigError, SettingFile, SslMode};
+use super::{ConfigError, Environment, SettingFile, SslMode, personal_file};
 
 // libpq leaves these to the system, which takes over two hours to notice a vanished server. Ours take a minute.
 const KEEPALIVE_IDLE_SECONDS: u32 = 30;
@@ -84,8 +84,12 @@ const TLS_VERSIONS: &[(&str, TlsVersion)] = &[
 ];
 
 impl TlsSettings {
-    pub(super) fn read(options: &Options, pem: Option<Arc<[u8]>>, home: Option<&Path>) -> Result<Self, ConfigError> {
-        let in_home = |name| Some(home?.join(".postgresql").join(name));
+    pub(super) fn read(
+        options: &Options,
+        pem: Option<Arc<[u8]>>,
+        environment: &Environment,
+    ) -> Result<Self, ConfigError> {
+        let in_home = |name| personal_file(environment, &format!(".postgresql/{name}"), name);
         let roots = match pem {
             Some(pem) => Some(Roots::Pem(pem)),
             None if options.text(Key::Sslrootcert) == Some("system") => Some(Roots::System),

@@ -41,15 +41,24 @@ impl<'dialer> Login<'dialer> {
             ("application_name", config.application_name.as_deref()),
             ("options", config.options.as_deref()),
         ];
-        let own = self.dialer.context.options.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let own = config.settings.iter().chain(&self.dialer.context.options.settings);
+        let own = own.map(|(name, value)| (name.as_str(), value.as_str()));
         let parameters = standard.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(own);
         frontend::startup_message(parameters, self.wire.output())?;
-        let is_from_file = config.password.is_none() && self.dialer.context.options.password.is_none();
-        self.authenticate().await.map_err(|failure| match failure {
-            Failure::Refused(error) if is_from_file && error.code() == INVALID_PASSWORD => {
-                Failure::WrongPasswordInFile(error)
+        let advice = match (&self.dialer.context.options.password, &config.password) {
+            (None, None) => {
+                Some("the password came from the password file, where a space at the end of the line is part of it")
             }
-            other => other,
+            (None, Some(_)) if config.password_was_unquoted => Some(
+                "the settings gave the password as a number or a boolean, which may have changed its spelling, so put it in quotes",
+            ),
+            _ => None,
+        };
+        self.authenticate().await.map_err(|failure| match (failure, advice) {
+            (Failure::Refused(error), Some(advice)) if error.code() == INVALID_PASSWORD => {
+                Failure::WrongPassword(error, advice)
+            }
+            (other, _) => other,
         })?;
 
         let (mut session, mut key) = (Session::default(), CancelKey { route, process_id: 0, secret: 0 });

@@ -95,7 +95,7 @@ impl Monitor {
 
     /// Asks the system whether the owner is waiting for a reply that has already come.
     pub fn has_unread_reply(&self) -> bool {
-        self.busy_since().is_some() && self.socket.upgrade().is_some_and(|socket| socket.has_unread())
+        self.busy_since().is_some() && self.socket.has_unread()
     }
 
     /// Stops counting the current wait as the server's, if there was an unread reply at that time.
@@ -215,8 +215,13 @@ impl Monitor {
         // parses a stream with a gap in it.
         self.severed.store(true, SeqCst);
         let Some(socket) = self.socket.upgrade() else { return };
-        let _closer = Closer(socket.clone());
+        let Closer(socket) = &Closer(socket);
         socket.shut_down(Shutdown::Write);
-        self.backend.cancel_until(socket.discard_to_end()).await;
+        let ending = async {
+            if let Err(error) = socket.discard_to_end().await {
+                tracing::debug!(target: "pgweir", %error, "could not wait for a connection to close");
+            }
+        };
+        self.backend.cancel_until(ending).await;
     }
 }

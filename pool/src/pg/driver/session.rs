@@ -82,6 +82,8 @@ pub(crate) struct Session {
     type_changes: u64,
     notifications: VecDeque<Notification>,
     notifications_dropped: u64,
+    /// For an owner who reads all the time. Only a burst that arrives during one of its queries can pile up.
+    pub keeps_all_notifications: bool,
 }
 
 impl Session {
@@ -162,7 +164,7 @@ impl Session {
     }
 
     pub(super) fn notify(&mut self, notification: Notification) {
-        if self.notifications.len() == MOST_UNREAD {
+        if self.notifications.len() == MOST_UNREAD && !self.keeps_all_notifications {
             self.notifications.pop_front();
             self.notifications_dropped += 1;
         }

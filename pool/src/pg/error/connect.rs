@@ -40,8 +40,8 @@ pub(crate) enum Failure {
     Tls(rustls::Error),
     #[error("the server asks for a password, but the settings and PGPASSWORD have none, and {0}")]
     NoPassword(NoPassword),
-    #[error("{0}; the password came from the password file, where a space at the end of the line is part of it")]
-    WrongPasswordInFile(DbError),
+    #[error("{0}; {1}")]
+    WrongPassword(DbError, &'static str),
     #[error("the password contains a NUL character")]
     NulInPassword,
     #[error("the password callback failed: {0}")]
@@ -96,7 +96,7 @@ impl Failure {
 
     fn cause(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
-            Self::Refused(error) | Self::WrongPasswordInFile(error) | Self::Reset(error) => Some(error),
+            Self::Refused(error) | Self::WrongPassword(error, _) | Self::Reset(error) => Some(error),
             Self::Resolve(error) | Self::Io(error) => Some(error),
             Self::PasswordCallback(error) => Some(&**error),
             Self::Hook(error) | Self::FirstQuery(error) => std::error::Error::source(error),
@@ -141,6 +141,11 @@ impl ConnectError {
 
     pub fn push(&mut self, place: String, failure: Failure) {
         self.attempts.push((place, failure));
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.permanent |= later.permanent;
+        self.attempts.extend(later.attempts);
     }
 
     /// What a server said is worth more than another host's being down.

@@ -43,6 +43,11 @@ pub(crate) enum Misuse {
     Nul,
     #[error("a channel's name must have from 1 to {LONGEST_NAME} bytes, and one has {0}")]
     ChannelName(usize),
+    #[error(
+        "a notification that was sent as a test did not reach the listener; a pooler in transaction mode does \
+         that, so listen through a pool that connects directly or in session mode"
+    )]
+    Deaf,
     #[error("no column {wanted}; the row has {available:?}")]
     NoSuchColumn { wanted: String, available: Vec<String> },
     #[error("the row has more than one column {0}; give each an alias, as in `b.id as b_id`, or read it by position")]

@@ -9,6 +9,7 @@ use super::Connection;
 use crate::pg::driver::Tracer;
 use crate::pg::error::{BoxError, Error};
 use crate::pg::statements::{Hints, PreparedStatements};
+use crate::pg::wire::dial::Resolver;
 
 pub(crate) type PasswordSource = Arc<dyn Fn() -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync>;
 pub(crate) type Hook = Arc<dyn for<'c> Fn(&'c mut Connection) -> BoxFuture<'c, Result<(), Error>> + Send + Sync>;
@@ -24,6 +25,7 @@ pub(crate) struct Options {
     /// Sent at start-up, which makes them the values that a reset returns to.
     pub settings: Vec<(String, String)>,
     pub password: Option<PasswordSource>,
+    pub resolver: Option<Resolver>,
     pub after_connect: Option<Hook>,
 }
 
@@ -37,6 +39,7 @@ impl Default for Options {
             prepared_statements: PreparedStatements::Auto,
             settings: Vec::new(),
             password: None,
+            resolver: None,
             after_connect: None,
         }
     }

@@ -18,7 +18,8 @@ const ANY_SERVER: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 const BACKEND: &str = "\
     SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_setting('synchronous_standby_names', true) <> '', \
-      pg_catalog.current_setting('default_transaction_isolation') = 'serializable'";
+      pg_catalog.current_setting('default_transaction_isolation') = 'serializable', \
+      extract(epoch FROM pg_catalog.pg_postmaster_start_time())";
 
 const CACHED_SEQUENCES: &str = "\
     SELECT pg_catalog.format('%I.%I', nspname, relname), seqcache FROM pg_catalog.pg_sequence \
@@ -63,9 +64,14 @@ const MODE: &str = "\
       source = 'client' \
     FROM pg_catalog.pg_settings WHERE name = 'default_transaction_read_only'";
 
-/// What the connections to one host have in common.
+/// The microsecond at which a server started. That tells two apart, whatever names and proxies lead to them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ServerId(String);
+
+/// What the connections to one server have in common.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Survey {
+    pub server: Option<ServerId>,
     pub peer: Peer,
     pub round_trip: Duration,
     pub waits_for_standby: bool,
@@ -77,6 +83,8 @@ pub(crate) struct Survey {
     /// The name of each sequence that has a cache, and the size of that.
     pub cached_sequences: Vec<(String, u64)>,
     pub presets: Presets,
+    /// What the server, or a pooler, announced before the first query.
+    at_login: BTreeMap<String, String>,
 }
 
 /// What a server can be used for.
@@ -94,20 +102,19 @@ pub(crate) struct ServerMode {
 impl Survey {
     /// Finds out whether there is a pooler in between, which is all that a connection without a pool needs.
     pub async fn of_peer(driver: &mut Driver) -> Result<Self, Error> {
-        let started = Instant::now();
-        let [pid, has_standbys, is_serializable] = ask(driver, BACKEND).await?;
+        let (started, at_login) = (Instant::now(), driver.session.parameters().clone());
+        let [pid, has_standbys, is_serializable, server] = ask(driver, BACKEND).await?;
         // A pooler cannot hand on one backend's cancel key, so it makes up a process id.
         let is_direct = pid == Some(driver.monitor.backend_pid().to_string());
         let peer = if is_direct { Peer::Backend } else { Peer::Pooler };
         let [waits_for_standby, is_serializable] = [has_standbys, is_serializable].map(|it| it.as_deref() == Some("t"));
-        Ok(Self { peer, round_trip: started.elapsed(), waits_for_standby, is_serializable, ..Self::default() })
+        let (server, round_trip) = (server.map(ServerId), started.elapsed());
+        Ok(Self { server, peer, round_trip, at_login, waits_for_standby, is_serializable, ..Self::default() })
     }
 
     /// `options` is that of the connection string, and `dialled` is when the connect began.
-    pub async fn for_pool(driver: &mut Driver, options: &str, dialled: Instant) -> Result<Self, Error> {
-        let at_login = driver.session.parameters().clone();
-        let survey = Self::of_peer(driver).await?;
-        let presets = ask_presets(driver, survey.peer, &at_login, options, dialled).await?;
+    pub async fn for_pool(self, driver: &mut Driver, options: &str, dialled: Instant) -> Result<Self, Error> {
+        let presets = ask_presets(driver, self.peer, &self.at_login, options, dialled).await?;
         let [idle_millis, limit] = ask(driver, LIMITS).await?.map(|text| text?.parse::<u64>().ok());
         let sequence = |row: &Row| Some((row.try_get(0).ok()?, row.try_get::<_, &str>(1).ok()?.parse().ok()?));
         Ok(Self {
@@ -115,7 +122,7 @@ impl Survey {
             connection_limit: limit.map(|limit| limit as usize),
             cached_sequences: ask_rows::<2>(driver, CACHED_SEQUENCES).await?.iter().filter_map(sequence).collect(),
             presets,
-            ..survey
+            ..self
         })
     }
 }

@@ -1,16 +1,21 @@
 //! From an address to a stream: the socket, its options and TLS.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
 
+use futures_util::future::BoxFuture;
 use socket2::SockRef;
-use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio::net::{TcpStream, lookup_host};
 
 use super::socket::Socket;
 use super::stream::Stream;
 use crate::pg::config::{Address, Host, TcpSettings};
 use crate::pg::error::connect::Failure;
+
+/// Takes the place of the system's lookup of a name and a port.
+pub(crate) type Resolver = Arc<dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 
 /// One of the addresses that a host has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,19 +26,25 @@ pub(crate) enum Peer {
 
 impl Peer {
     /// Names are looked up on every connect, since a failover often works by changing them.
-    pub async fn resolve(host: &Host) -> Result<Vec<Self>, Failure> {
-        Ok(match &host.address {
-            Address::Unix(path) => vec![Self::Unix(path.clone())],
-            Address::Tcp { ip: Some(ip), .. } => vec![Self::Tcp((*ip, host.port).into())],
-            Address::Tcp { name, ip: None } => {
-                lookup_host((name.as_str(), host.port)).await.map_err(Failure::Resolve)?.map(Self::Tcp).collect()
-            }
-        })
+    pub async fn resolve(host: &Host, resolver: Option<&Resolver>) -> Result<Vec<Self>, Failure> {
+        let addresses = match (&host.address, resolver) {
+            (Address::Unix(folder), _) => return Ok(vec![Self::Unix(host.socket_in(folder))]),
+            (Address::Tcp { ip: Some(ip), .. }, _) => Ok(vec![(*ip, host.port).into()]),
+            (Address::Tcp { name, .. }, Some(resolver)) => resolver(name.clone(), host.port).await,
+            (Address::Tcp { name, .. }, None) => lookup_host((name.as_str(), host.port)).await.map(Vec::from_iter),
+        };
+        match addresses.map_err(Failure::Resolve)? {
+            none if none.is_empty() => Err(Failure::Resolve(io::Error::other("it has no address"))),
+            some => Ok(some.into_iter().map(Self::Tcp).collect()),
+        }
     }
 
     pub async fn connect(&self, settings: Option<&TcpSettings>) -> Result<Socket, Failure> {
         let stream = match self {
-            Self::Unix(path) => return Ok(UnixStream::connect(path).await?.into()),
+            #[cfg(unix)]
+            Self::Unix(path) => return Ok(tokio::net::UnixStream::connect(path).await?.into()),
+            #[cfg(not(unix))]
+            Self::Unix(_) => return Err(io::Error::other("Unix sockets are not supported on this system").into()),
             Self::Tcp(address) => TcpStream::connect(address).await?,
         };
         stream.set_nodelay(true)?;

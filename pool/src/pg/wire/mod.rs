@@ -95,7 +95,9 @@ impl Wire {
         match (self.poll_read(context), written) {
             (Poll::Pending, Poll::Ready(Ok(()))) if until == Until::ReadOrWritten => Poll::Ready(Ok(())),
             // A server that hangs up says why first. If that is there to be read, it is the better error.
-            (Poll::Pending, Poll::Ready(Err(error))) if !self.stream.socket().has_unread() => Poll::Ready(Err(error)),
+            (Poll::Pending, Poll::Ready(Err(error))) if !self.stream.socket().downgrade().has_unread() => {
+                Poll::Ready(Err(error))
+            }
             (read, _) => read,
         }
     }

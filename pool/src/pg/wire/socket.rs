@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind::WouldBlock};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
@@ -12,21 +11,28 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
+#[cfg(unix)]
+use tokio::net::UnixStream;
 use tokio::runtime::{self, Handle};
 
 #[derive(Debug)]
 enum Kind {
     Tcp(TcpStream),
+    #[cfg(unix)]
     Unix(UnixStream),
+    /// It has left one runtime, and the next would not have it.
+    Lost,
 }
 
 /// tokio's two stream types have the same methods and no trait for them.
 macro_rules! with_stream {
-    ($socket:expr, |$stream:ident| $body:expr) => {
-        match &*$socket.stream {
+    ($kind:expr, |$stream:ident| $body:expr) => {
+        match &*$kind {
             Kind::Tcp($stream) => $body,
+            #[cfg(unix)]
             Kind::Unix($stream) => $body,
+            Kind::Lost => Err(io::Error::from(io::ErrorKind::NotConnected)).into(),
         }
     };
 }
@@ -51,6 +57,7 @@ impl From<TcpStream> for Socket {
     }
 }
 
+#[cfg(unix)]
 impl From<UnixStream> for Socket {
     fn from(stream: UnixStream) -> Self {
         Self::new(Kind::Unix(stream), WeakSocket::default())
@@ -58,10 +65,18 @@ impl From<UnixStream> for Socket {
 }
 
 impl WeakSocket {
-    /// A second handle on the socket. If that moves to another runtime, the first stays where it is.
+    /// A second handle on the socket, with which to end it. The first cannot move for as long as this exists.
     pub fn upgrade(&self) -> Option<Socket> {
-        let (stream, runtime) = self.0.lock().clone()?;
-        Some(Socket { stream: stream.upgrade()?, runtime, link: Self::default() })
+        let whereabouts = self.0.lock();
+        let (stream, runtime) = whereabouts.as_ref()?;
+        Some(Socket { stream: stream.upgrade()?, runtime: *runtime, link: Self::default() })
+    }
+
+    /// Asks the system, not tokio, whether there is something to read. The lock keeps the socket from moving.
+    pub fn has_unread(&self) -> bool {
+        let whereabouts = self.0.lock();
+        let Some(kind) = whereabouts.as_ref().and_then(|(stream, _)| stream.upgrade()) else { return false };
+        with_stream!(kind, |stream| SockRef::from(stream).peek(&mut [MaybeUninit::uninit()])).is_ok()
     }
 }
 
@@ -80,10 +95,12 @@ impl Socket {
     /// ended or be sitting idle, and would then never say that a reply has come.
     pub fn follow_runtime(&mut self) -> io::Result<()> {
         if Handle::current().id() != self.runtime {
-            let descriptor = with_stream!(self, |stream| stream.as_fd().try_clone_to_owned())?;
-            let moved = match *self.stream {
-                Kind::Tcp(_) => Kind::Tcp(TcpStream::from_std(descriptor.into())?),
-                Kind::Unix(_) => Kind::Unix(UnixStream::from_std(descriptor.into())?),
+            self.link.0.lock().take();
+            let moved = match Arc::into_inner(std::mem::replace(&mut self.stream, Arc::new(Kind::Lost))) {
+                Some(Kind::Tcp(stream)) => Kind::Tcp(TcpStream::from_std(stream.into_std()?)?),
+                #[cfg(unix)]
+                Some(Kind::Unix(stream)) => Kind::Unix(UnixStream::from_std(stream.into_std()?)?),
+                Some(Kind::Lost) | None => return Err(io::ErrorKind::NotConnected.into()),
             };
             *self = Self::new(moved, self.link.clone());
         }
@@ -95,15 +112,10 @@ impl Socket {
     /// tokio notes readiness even when nobody waits, so on a quiet socket this is one atomic load.
     #[inline]
     pub fn is_silent(&self) -> bool {
-        let peeked = with_stream!(self, |stream| {
+        let peeked = with_stream!(self.stream, |stream| {
             stream.try_io(Interest::READABLE, || SockRef::from(stream).peek(&mut [MaybeUninit::uninit()]))
         });
         peeked.is_err_and(|error| error.kind() == WouldBlock)
-    }
-
-    /// Asks the system, not tokio, whether there is something to read.
-    pub fn has_unread(&self) -> bool {
-        with_stream!(self, |stream| SockRef::from(stream).peek(&mut [MaybeUninit::uninit()])).is_ok()
     }
 
     /// Sets `TCP_USER_TIMEOUT` and returns its old value. Only a TCP socket on Linux has the option.
@@ -119,28 +131,21 @@ impl Socket {
 
     /// A failure means that the socket is down already.
     pub fn shut_down(&self, how: Shutdown) {
-        with_stream!(self, |stream| SockRef::from(stream).shutdown(how)).ok();
+        with_stream!(self.stream, |stream| SockRef::from(stream).shutdown(how)).ok();
     }
 
-    /// Throws away what arrives until the other side closes. It can run beside the socket's reader.
-    pub async fn discard_to_end(mut self) {
-        if let Err(error) = self.follow_runtime() {
-            return tracing::debug!(target: "pgweir", %error, "could not wait for a connection to close");
-        }
-        let mut scrap = vec![0; 16 * 1024];
-        with_stream!(self, |stream| while stream.readable().await.is_ok() {
-            match stream.try_read(&mut scrap) {
-                Ok(1..) => {}
-                Err(error) if error.kind() == WouldBlock => {}
-                Ok(0) | Err(_) => break,
-            }
-        });
+    /// Throws away what arrives until the other side closes. It reads from a duplicate, so that it can run
+    /// beside the socket's reader, in another runtime.
+    pub async fn discard_to_end(&self) -> io::Result<u64> {
+        let duplicate = with_stream!(self.stream, |stream| SockRef::from(stream).try_clone())?;
+        // To read from it, tokio need not know what kind of socket it is.
+        tokio::io::copy(&mut TcpStream::from_std(duplicate.into())?, &mut tokio::io::sink()).await
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        with_stream!(self, |stream| loop {
+        with_stream!(self.stream, |stream| loop {
             ready!(stream.poll_read_ready(context))?;
             let mut was_read = false;
             let outcome = stream.try_io(Interest::READABLE, || {
@@ -169,7 +174,7 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        with_stream!(self, |stream| loop {
+        with_stream!(self.stream, |stream| loop {
             let written = match slices {
                 [only] => stream.try_write(only),
                 several => stream.try_write_vectored(several),
