@@ -20,4 +20,4 @@ pub use certificates::{Authority, Identity};
 pub use error::Error;
 pub use pooler::{PgBouncer, Pooler};
 pub use postgres::{Postgres, PostgresBuilder};
-pub use proxy::{Cut, Proxy, Stall};
+pub use proxy::{Chunk, Cut, Proxy, Side, Stall};

@@ -11,7 +11,7 @@ use socket2::SockRef;
 
 use super::disguise;
 use super::lane::Lane;
-use super::rules::{Controls, Cut, End, IdleFate, Rules, Shared, Stall};
+use super::rules::{Chunk, Controls, Cut, End, IdleFate, Rules, Shared, Side, Stall};
 
 /// A CancelRequest's length and code.
 const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 0x04, 0xd2, 0x16, 0x2e];
@@ -30,6 +30,12 @@ impl Registration {
         let mut state = self.shared.lock();
         let rules = state.rules;
         apply(state.flows.get_mut(&self.id).expect("only this registration removes its entry"), rules)
+    }
+
+    fn record(&self, from: Side, bytes: &[u8]) {
+        if let Some(recording) = &mut self.shared.lock().recording {
+            recording.push(Chunk { flow: self.id, from, bytes: bytes.into() });
+        }
     }
 }
 
@@ -107,9 +113,11 @@ impl Flow {
         while !(self.requests.is_finished() && self.replies.is_finished()) {
             let [from_client, from_server] = self.wait(frozen)?;
             if from_client && let Some(bytes) = receive(&self.client, &mut buffer) {
+                self.registration.record(Side::Client, bytes);
                 self.on_request(bytes)?;
             }
             if from_server && let Some(bytes) = receive(&self.server, &mut buffer) {
+                self.registration.record(Side::Server, bytes);
                 self.on_reply(bytes)?;
             }
             let (end, trickle);

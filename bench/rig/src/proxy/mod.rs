@@ -15,7 +15,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use flow::Flow;
-pub use rules::{Cut, Stall};
+pub use rules::{Chunk, Cut, Side, Stall};
 use rules::{End, IdleFate, Shared};
 
 /// A proxy on a free loopback port. It is faithful until told otherwise, and dropping it cuts every flow.
@@ -112,6 +112,17 @@ impl Proxy {
     /// Delivers replies one byte at a time, with a short pause after each.
     pub fn trickle_replies(&self, trickle: bool) {
         self.shared.lock().rules.trickle = trickle;
+    }
+
+    /// Keeps all that either end sends from now on, passwords included.
+    pub fn record(&self) {
+        self.shared.lock().recording.get_or_insert_default();
+    }
+
+    /// What has been kept since [`record`](Self::record), in the order in which it reached the proxy. A chunk is
+    /// here before the other end can read it, and also if a fault keeps it from ever getting there.
+    pub fn recording(&self) -> Vec<Chunk> {
+        self.shared.lock().recording.clone().unwrap_or_default()
     }
 
     /// How many connections have been accepted, those for cancel requests included.

@@ -25,6 +25,26 @@ pub enum Stall {
     InAuthentication,
 }
 
+/// One end of a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    /// The end that connected.
+    Client,
+    /// The end upstream.
+    Server,
+}
+
+/// What the proxy got from one read of a socket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chunk {
+    /// Flows are numbered from 1, in order of arrival.
+    pub flow: usize,
+    /// Who sent it.
+    pub from: Side,
+    /// Empty if the sender closed its socket.
+    pub bytes: Arc<[u8]>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum IdleFate {
     Reset,
@@ -68,6 +88,7 @@ pub(super) struct State {
     pub(super) opened: usize,
     pub(super) cancels: usize,
     pub(super) round_trips: usize,
+    pub(super) recording: Option<Vec<Chunk>>,
     pub(super) closed: bool,
 }
 

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use pgweir_rig::{Cut, Postgres, Proxy, Stall};
+use pgweir_rig::{Chunk, Cut, Postgres, Proxy, Side, Stall};
 
 use crate::{eventually, psql};
 
@@ -67,6 +67,20 @@ async fn a_large_stream_and_its_close_arrive_intact() {
     server.read_to_end(&mut received).unwrap();
     assert!(received == sent);
     assert_eq!((link.proxy.opened(), link.proxy.open()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_recording_has_what_each_end_sent_since_it_began() {
+    let link = Link::new().await;
+    let (client, server) = link.flow();
+    pass(&client, &server, b"early");
+    link.proxy.record();
+    pass(&client, &server, b"ask");
+    pass(&server, &client, b"answer");
+    drop(client);
+    eventually("the client's close is counted", || link.proxy.open() == 0);
+    let sent = [(Side::Client, "ask"), (Side::Server, "answer"), (Side::Client, "")];
+    assert_eq!(link.proxy.recording(), sent.map(|(from, text)| Chunk { flow: 1, from, bytes: text.as_bytes().into() }));
 }
 
 #[tokio::test]
