@@ -11,13 +11,17 @@ use pgweir_server::{Route, Settings};
 use serde::Serialize;
 
 use crate::database::{Database, DatabaseOptions};
-use crate::harness::{Schedule, Service, flags, with_progress};
+use crate::harness::{Schedule, Service, flags, quantile, with_progress};
 use crate::report::units::millis;
-use crate::report::{Report, Table};
+use crate::report::{Report, Table, Verdict};
 
 const SIZES: [usize; 2] = [2, 10];
 const LOADS: [f64; 6] = [0.3, 0.5, 0.7, 0.8, 0.87, 0.93];
 const MEAN_HOLD_MS: f64 = 40.0;
+/// Requests that are sent late come in bunches, and queue behind each other. A quarter of a hold is enough to show.
+const MOST_LAG_MS: f64 = MEAN_HOLD_MS / 4.0;
+/// Holds that last this much longer than they were asked to turn the highest load into an overload.
+const MOST_OVERRUN_MS: f64 = MEAN_HOLD_MS * (1.0 / LOADS[LOADS.len() - 1] - 1.0);
 
 /// The length of the measurement.
 #[derive(clap::Args)]
@@ -38,6 +42,12 @@ struct Point {
     waited_percent: f64,
     mean_wait_ms: f64,
     p99_wait_ms: f64,
+    /// The 99th percentile of how late the requests were sent.
+    #[serde(skip)]
+    lag_ms: f64,
+    /// How much longer than its sleep the mean hold lasted.
+    #[serde(skip)]
+    overrun_ms: f64,
 }
 
 impl Wait {
@@ -58,7 +68,7 @@ impl Wait {
         });
         let figure = Figure::new("The wait against the load").row(Row::new("load, in %", "Milliseconds", panels));
         let mut table = Table::new(["Pool", "Load, in %", "Had to wait, in %", "Mean wait, in ms", "p99, in ms"]);
-        for Point { max_size, load_percent, waited_percent, mean_wait_ms, p99_wait_ms } in &points {
+        for Point { max_size, load_percent, waited_percent, mean_wait_ms, p99_wait_ms, .. } in &points {
             let figures = [load_percent, waited_percent, mean_wait_ms, p99_wait_ms].map(|value| format!("{value:.1}"));
             table.row([max_size.to_string()].into_iter().chain(figures));
         }
@@ -75,6 +85,7 @@ impl Wait {
             .text(format!("Each request holds its connection for a random time, with a mean of {MEAN_HOLD_MS} ms."))
             .table(table)
             .summary("points", &points);
+        check_the_machine(&points, &mut report);
         Ok(report)
     }
 
@@ -83,14 +94,17 @@ impl Wait {
         let mut schedule =
             Schedule::new(self.duration, Duration::from_secs(60)).poisson(self.seed, [(rate, Route::Ping)]);
         let mut random = fastrand::Rng::with_seed(self.seed);
+        let mut slept_ms = 0.0;
         for (_, route) in &mut schedule.arrivals {
-            *route = Route::Slow { ms: (-MEAN_HOLD_MS * (1.0 - random.f64()).ln()) as u32, label: None };
+            let ms = (-MEAN_HOLD_MS * (1.0 - random.f64()).ln()) as u32;
+            *route = Route::Slow { ms, label: None };
+            slept_ms += f64::from(ms);
         }
         let pool = database.pool().max_size(max_size).acquire_timeout(None).build()?;
         let settings = Settings { workers: std::num::NonZero::<u32>::MAX, ..Settings::default() };
         let service = Service::new(pool.clone(), max_size, settings).await?;
         let before = pool.metrics();
-        service.run(String::new(), &schedule).await;
+        let run = service.run(String::new(), &schedule).await;
         let after = pool.metrics();
         let (waits, held) = (after.wait.since(&before.wait), after.hold.since(&before.hold).sum());
         let requests = waits.count().max(1) as f64;
@@ -100,6 +114,25 @@ impl Wait {
             waited_percent: 100.0 * (after.waited - before.waited) as f64 / requests,
             mean_wait_ms: millis(waits.sum()) / requests,
             p99_wait_ms: millis(waits.quantile(0.99)),
+            lag_ms: millis(quantile(run.requests.iter().map(|request| request.lag), 0.99)),
+            overrun_ms: (millis(held) - slept_ms) / requests,
         })
     }
+}
+
+/// The figures are of queueing only if the requests came when they were due and held for as long as they were told to.
+fn check_the_machine(points: &[Point], report: &mut Report) {
+    let median = |figure: fn(&Point) -> f64| quantile(points.iter().map(figure), 0.5);
+    let (lag, overrun) = (median(|point| point.lag_ms), median(|point| point.overrun_ms));
+    let observed = format!(
+        "1 request in 100 was sent {lag:.1} ms late or more, where {MOST_LAG_MS} is allowed, and the mean hold was \
+         {overrun:.1} ms too long, where {MOST_OVERRUN_MS:.1} is"
+    );
+    let (verdict, observed) = if lag <= MOST_LAG_MS && overrun <= MOST_OVERRUN_MS {
+        (Verdict::Pass, observed)
+    } else {
+        let advice = "the machine is too busy for these figures to hold, so stop other work and run it again";
+        (Verdict::Inconclusive, format!("{advice}: {observed}"))
+    };
+    report.check("the machine kept time", verdict, observed);
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pgweir_bench::report::Verdict;
 use pgweir_bench::scenarios::wait::Wait;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -11,4 +12,20 @@ async fn more_callers_have_to_wait_at_the_highest_load_than_at_the_lowest() {
         let [lowest, highest] = [0, 5].map(|place| pool[place]["waited_percent"].as_f64().unwrap());
         assert!(lowest < highest, "{pool:?}");
     }
+}
+
+#[tokio::test]
+async fn a_run_that_is_kept_from_the_processor_says_that_its_figures_do_not_hold() {
+    let wait = Wait { duration: Duration::from_millis(500), seed: 1 };
+    // The runtime has one thread, and this takes it away as other work on a busy machine would.
+    let interfere = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    };
+    let report = tokio::select! { report = wait.run() => report.unwrap(), never = interfere => never };
+    assert_eq!(report.verdict(), Verdict::Inconclusive);
+    let words = report.closing_words().unwrap().replace('\n', " ");
+    assert!(words.contains("too busy for these figures to hold") && !words.contains("spare capacity"), "{words}");
 }
