@@ -3,10 +3,11 @@
 BENCH = --release --locked -p pgweir-bench
 SCENARIOS = wait starve leak size stale hold locks storm lab diagnose soak
 
-.PHONY: help $(SCENARIOS) mystery serve workshop faults compare test test-all lint postgres
+.PHONY: help $(SCENARIOS) mystery serve workshop wire faults compare test test-all lint postgres
 
 help:
-	@echo 'make workshop  write a pool of your own, step by step, against tests'
+	@echo 'make workshop  write a pool of your own, step by step, against tests; with ARGS=--wire, a connection'
+	@echo 'make wire      real traffic as bytes, with each message explained; ARGS takes your own SQL'
 	@echo 'make wait      how long callers wait as the pool gets busier'
 	@echo 'make starve    slow queries take the pool, then the web tier; fail fast'
 	@echo 'make leak      an error path keeps its connection; tie the release to a scope'
@@ -43,11 +44,20 @@ mystery serve:
 	@$(call prepare,$(BENCH))
 	@cargo run --quiet $(BENCH) -- $@ $(ARGS)
 
-WORKSHOP = --locked -p pgweir-workshop $(if $(findstring --lab,$(ARGS)),--release --features lab)
+# Only the pool track's lab times anything, so only that needs an optimised build.
+WORKSHOP = --locked -p pgweir-workshop
+WORKSHOP_LAB = $(if $(findstring --lab,$(ARGS)),--features lab $(if $(findstring --wire,$(ARGS)),,--release))
 
 workshop:
-	@$(call prepare,$(WORKSHOP))
-	@cargo run --quiet $(WORKSHOP) -- $(ARGS)
+	@$(call prepare,$(WORKSHOP) $(WORKSHOP_LAB))
+	@cargo run --quiet $(WORKSHOP) $(WORKSHOP_LAB) -- $(ARGS)
+
+# The SQL goes by way of the environment, so that neither make nor the shell reads its $$, quotes or semicolons.
+unexport ARGS
+wire: export WIRE_SQL := $(value ARGS)
+wire:
+	@cargo build $(WORKSHOP) && sh bench/ensure-postgres.sh $(WORKSHOP)
+	@cargo run --quiet $(WORKSHOP) --bin wire -- "$$WIRE_SQL"
 
 test: postgres
 	cargo test --workspace --locked $(ARGS)

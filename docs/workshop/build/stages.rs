@@ -1,30 +1,17 @@
-//! The build script. It cuts `pool.rs` down to the pool as it stood after each earlier step.
+//! Cuts a solution down to what it was after an earlier step.
 //!
 //! A comment that starts with "Step N:" marks the item, field or statement under it. Every step only adds code, so
-//! leaving out what later steps added gives a pool that compiles. All of them go into one program, in one build.
+//! leaving out what later steps added gives a file that compiles.
 
-use std::fmt::Write;
-use std::path::PathBuf;
-use std::{env, fs};
+use std::collections::BTreeSet;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=solution/pool.rs");
-    let (solution, out) = (fs::read_to_string("solution/pool.rs")?, PathBuf::from(env::var("OUT_DIR")?));
-    let last = solution.lines().filter_map(step_of).max().ok_or("the solution has no marked step")?;
-
-    let (mut modules, mut entries) = (String::new(), String::new());
-    for step in 1..last {
-        let path = out.join(format!("step_{step}.rs"));
-        fs::write(&path, after(step, &solution))?;
-        writeln!(modules, "#[allow(unused_imports, unused_mut, clippy::all)] #[path = {path:?}] mod step_{step};")?;
-        writeln!(entries, "(include_str!({path:?}), subject!(step_{step})),")?;
-    }
-    let list = format!("const EARLIER: [(&str, Subject); {}] = [\n{entries}];\n", last - 1);
-    Ok(fs::write(out.join("stages.rs"), modules + &list)?)
+/// The solution's steps, in order. Their names, such as "3a" and "4", sort as text.
+pub fn steps(solution: &str) -> Vec<&str> {
+    BTreeSet::from_iter(solution.lines().filter_map(step_of).chain(["1"])).into_iter().collect()
 }
 
 /// The solution without what the steps after this one added.
-fn after(step: usize, solution: &str) -> String {
+pub fn after(step: &str, solution: &str) -> String {
     let (mut lines, mut kept) = (solution.lines().peekable(), Vec::new());
     while let Some(line) = lines.next() {
         if step_of(line).is_none_or(|added_by| added_by <= step) {
@@ -50,9 +37,9 @@ fn after(step: usize, solution: &str) -> String {
     (kept.join("\n") + "\n").replace("\n\n}", "\n}")
 }
 
-fn step_of(line: &str) -> Option<usize> {
+fn step_of(line: &str) -> Option<&str> {
     let comment = line.trim_start().strip_prefix("//")?.trim_start_matches('/');
-    comment.strip_prefix(" Step ")?.split_once(':')?.0.parse().ok()
+    Some(comment.strip_prefix(" Step ")?.split_once(':')?.0)
 }
 
 fn indent(line: &str) -> usize {

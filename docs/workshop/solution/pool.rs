@@ -10,8 +10,7 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use pgweir::Connection;
-use pgweir_workshop::{Config, Error, Gauges};
+use pgweir_workshop::{Config, Connection, Error, Gauges};
 use scopeguard::{ScopeGuard, guard};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
@@ -120,7 +119,7 @@ impl Pool {
         self.shared.state.lock().expect("nothing panics under the lock")
     }
 
-    /// Step 4: at the deadline `timeout` drops the work, and the guards of step 3 tidy up.
+    /// Step 4: at the deadline `timeout` drops the work, and the guards of steps 3a and 3b tidy up.
     async fn with_deadline(&self, work: impl Future<Output = Result<Permit, Error>>) -> Result<Permit, Error> {
         timeout(self.shared.config.acquire_timeout, work).await.map_err(|_| Error::TimedOut(self.gauges()))?
     }
@@ -131,7 +130,7 @@ impl Pool {
         if permit.0.as_ref().is_some_and(|pooled| pooled.is_worn_out(&self.shared.config)) {
             self.retire(&mut permit);
         }
-        // Step 3: from here the permit goes back if the connect fails, or if the caller leaves at an await.
+        // Step 3a: from here the permit goes back if the connect fails, or if the caller leaves at an await.
         let mut permit = guard(permit, |permit| self.give_back(permit));
         // Step 6: a connection that has sat unused may have died without a sign.
         if let Some(pooled) = &mut permit.0
@@ -151,7 +150,7 @@ impl Pool {
             // Step 2: a permit counts only once it has a connection.
             self.lock().total += 1;
         }
-        // Step 3: all went well, so the guard is disarmed.
+        // Step 3a: all went well, so the guard is disarmed.
         let permit = ScopeGuard::into_inner(permit);
         Ok(permit)
     }
@@ -179,12 +178,12 @@ impl Pool {
             });
             receiver
         };
-        // Step 3: the caller may leave while it waits.
+        // Step 3b: the caller may leave while it waits.
         let turn = self.wait_or_leave(turn);
         Ok(turn.await.expect("the pool never drops the sender of a caller who still waits"))
     }
 
-    /// Step 3: if this is dropped, it leaves the queue, and passes on a permit that it was sent and never collected.
+    /// Step 3b: if this is dropped, it leaves the queue, and passes on a permit that it was sent and never collected.
     async fn wait_or_leave(&self, receiver: oneshot::Receiver<Permit>) -> Result<Permit, oneshot::error::RecvError> {
         let mut receiver = guard(receiver, |mut receiver| {
             // Close first. In the other order, another thread could send a permit just after we had looked for one.
@@ -293,7 +292,7 @@ impl Pooled {
 }
 
 /// Step 7: these are two calls, because the server refuses `discard all` inside a transaction.
-async fn reset_session(connection: &mut Connection) -> Result<(), pgweir::Error> {
+async fn reset_session(connection: &mut Connection) -> Result<(), Error> {
     if connection.in_transaction() {
         connection.batch_execute("rollback").await?;
     }

@@ -1,15 +1,14 @@
 //! What a test works with: a real server, a proxy that can break the way to it, and control of the clock.
 
-use std::net::SocketAddr;
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pgweir::{Builder, Connection};
 use pgweir_rig::Proxy;
 use tokio::time::{sleep, timeout};
 
 use crate::subject::{AnyLease, AnyPool};
+use crate::wire::Target;
 use crate::{Config, Subject};
 
 /// How long a test waits for something that should take a moment.
@@ -26,25 +25,22 @@ pub const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 pub const WHICH_CLOCK: &str = "This test moves tokio's clock, so measure with tokio::time::Instant and not std's.";
 
 pub struct Scene {
-    /// The pool's connections go through this.
-    pub network: Proxy,
-    /// A connection outside the pool, to see what the server sees.
-    observer: Connection,
-    database: Builder,
-    subject: Subject,
+    /// The subject's connections go through this.
+    pub network: Arc<Proxy>,
+    /// The server, by way of the network.
+    pub target: Target,
+    pub subject: Subject,
+    /// A connection of the test's own, to see what the server sees.
+    observer: pgweir::Connection,
     leaks: Arc<Mutex<Vec<&'static Location<'static>>>>,
 }
 
 impl Scene {
-    pub async fn new(subject: Subject, url: &str, server: SocketAddr) -> anyhow::Result<Self> {
-        let network = Proxy::start(server).await?;
-        // With no TLS, the proxy can read what it is to act on.
-        let to = |address: SocketAddr| {
-            let url = url.replace(&server.to_string(), &address.to_string()) + "?sslmode=disable";
-            pgweir::Pool::builder(url).ignore_environment().connect_timeout(NEVER)
-        };
-        let (observer, database) = (to(server).connect().await?, to(network.address()));
-        Ok(Self { network, observer, database, subject, leaks: Arc::default() })
+    pub async fn new(subject: Subject, server: Target) -> anyhow::Result<Self> {
+        let network = Arc::new(Proxy::start(server.address).await?);
+        let observer = server.builder().connect_timeout(NEVER).connect().await?;
+        let target = Target { address: network.address(), ..server };
+        Ok(Self { network, target, subject, observer, leaks: Arc::default() })
     }
 
     /// A pool whose timers do not go off unless the test asks for it.
@@ -61,7 +57,7 @@ impl Scene {
             ping_after: PING_AFTER,
             reply_timeout: REPLY_TIMEOUT,
             on_leak: Arc::new(move |site| leaks.lock().unwrap().push(site)),
-            ..Config::new(self.database.clone(), max_size)
+            ..self.subject.config(self.target.clone(), max_size)
         };
         adjust(&mut config);
         (self.subject.new_pool)(config)
@@ -93,16 +89,29 @@ impl Scene {
         self.observer.query_one(question, &[]).await.expect("the test's own query works").get(0)
     }
 
+    /// Runs SQL on the test's own connection.
+    pub async fn arrange(&mut self, sql: &str) {
+        self.observer.batch_execute(sql).await.expect("the test's own SQL works");
+    }
+
+    pub async fn has_backend(&mut self, backend: i32) -> bool {
+        self.ask(&format!("select exists (select from pg_stat_activity where pid = {backend})")).await
+    }
+
     /// Ends a session from the server's side, as a restart or an administrator would.
     pub async fn terminate(&mut self, backend: i32) {
         self.ask(&format!("select pg_terminate_backend({backend})")).await;
-        let is_gone = format!("select not exists (select from pg_stat_activity where pid = {backend})");
-        assert!(soon(async || self.ask(&is_gone).await).await, "The server did not end the session.");
+        assert!(soon(async || !self.has_backend(backend).await).await, "The server did not end the session.");
     }
 
     pub async fn is_in_slow_statement(&mut self, backend: i32) -> bool {
+        self.waits_for(backend, "PgSleep").await
+    }
+
+    /// Whether the backend is waiting for this, which is a `wait_event` of `pg_stat_activity`.
+    pub async fn waits_for(&mut self, backend: i32, event: &str) -> bool {
         self.ask(&format!(
-            "select exists (select from pg_stat_activity where pid = {backend} and wait_event = 'PgSleep')"
+            "select exists (select from pg_stat_activity where pid = {backend} and wait_event = '{event}')"
         ))
         .await
     }
@@ -111,7 +120,7 @@ impl Scene {
     pub async fn give_up_on_slow_statement(&mut self, lease: &mut AnyLease) {
         let backend = lease.backend_pid();
         tokio::select! {
-            ended = lease.batch_execute("select pg_sleep(3600)") => {
+            ended = lease.run("select pg_sleep(3600)") => {
                 panic!("A borrower's slow statement ended early, with {ended:?}. Was it cancelled by mistake?")
             }
             is_running = soon(async || self.is_in_slow_statement(backend).await) => {
@@ -149,8 +158,8 @@ pub const fn seconds(count: u64) -> Duration {
 
 /// Runs SQL that should work, and returns the first value of its answer, if it has one.
 pub async fn run(lease: &mut AnyLease, sql: &str, fault: &str) -> Option<String> {
-    match timeout(PATIENCE, lease.simple_query(sql)).await {
-        Ok(Ok(rows)) => rows.first().and_then(|row| row.get(0)),
+    match timeout(PATIENCE, lease.run(sql)).await {
+        Ok(Ok(value)) => value,
         Ok(Err(error)) => panic!("A borrower ran `{sql}` and got the error \"{error}\". {fault}"),
         Err(_) => panic!("A borrower ran `{sql}` and had no answer after {PATIENCE:?}. {fault}"),
     }

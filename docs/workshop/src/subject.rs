@@ -1,17 +1,18 @@
 //! Puts any pool behind one type, so that the tests are compiled once and not again with each edit of a pool.
 
-use std::ops::DerefMut;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use pgweir::Connection;
 
-use crate::{Config, Error, Gauges};
+use crate::session::{Dialer, HasSession, Session};
+use crate::wire::Target;
+use crate::{Config, Driver, Error, Gauges};
 
 /// What the workshop needs from a pool. [`subject!`](crate::subject) implements it for yours.
 pub trait Lends: Send + Sync + 'static {
     /// The guard that a borrower holds.
-    type Lease: DerefMut<Target = Connection> + Send + 'static;
+    type Lease: DerefMut<Target: HasSession> + Send + 'static;
 
     /// Makes the pool.
     fn new(config: Config) -> Self;
@@ -66,6 +67,8 @@ macro_rules! subject {
 #[derive(Clone, Copy)]
 pub struct Subject {
     pub(crate) new_pool: fn(Config) -> AnyPool,
+    /// The wire track's connection, if the pool is to run on that and not on pgweir's.
+    pub(crate) driver: Option<Driver>,
     /// The benchmark calls the pool directly, since [`AnyPool`] allocates on every acquire.
     #[cfg(feature = "lab")]
     pub(crate) new_contestant: crate::lab::speed::NewContestant,
@@ -78,13 +81,40 @@ impl Subject {
     pub const fn of<P: Lends>() -> Self {
         Self {
             new_pool: |config| AnyPool(Arc::new(P::new(config))),
+            driver: None,
             #[cfg(feature = "lab")]
             new_contestant: crate::lab::speed::contestant::<P>,
         }
     }
+
+    /// The same pool, on this kind of connection.
+    pub const fn on(self, driver: Driver) -> Self {
+        Self { driver: Some(driver), ..self }
+    }
+
+    /// The default settings for a pool of this kind.
+    pub(crate) fn config(&self, target: Target, max_size: usize) -> Config {
+        Config::new(Dialer { target, driver: self.driver }, max_size)
+    }
 }
 
-pub(crate) type AnyLease = Box<dyn DerefMut<Target = Connection> + Send>;
+pub(crate) type AnyLease = Box<dyn DerefMut<Target = dyn Session> + Send>;
+
+struct Lent<Lease>(Lease);
+
+impl<Lease: Deref<Target: HasSession>> Deref for Lent<Lease> {
+    type Target = dyn Session;
+
+    fn deref(&self) -> &Self::Target {
+        self.0.session()
+    }
+}
+
+impl<Lease: DerefMut<Target: HasSession>> DerefMut for Lent<Lease> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.0.session_mut()
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct AnyPool(Arc<dyn Boxed>);
@@ -109,7 +139,7 @@ trait Boxed: Send + Sync {
 impl<P: Lends> Boxed for P {
     fn boxed_acquire(&self) -> BoxFuture<'_, Result<AnyLease, Error>> {
         let acquire = self.acquire();
-        Box::pin(async { Ok(Box::new(acquire.await?) as AnyLease) })
+        Box::pin(async { Ok(Box::new(Lent(acquire.await?)) as AnyLease) })
     }
 
     fn boxed_gauges(&self) -> Gauges {
@@ -121,12 +151,12 @@ impl Lends for pgweir::Pool {
     type Lease = pgweir::Lease;
 
     fn new(config: Config) -> Self {
-        let builder = config.database.max_size(config.max_size).acquire_timeout(config.acquire_timeout);
+        let builder = config.dialer.target.builder().max_size(config.max_size).acquire_timeout(config.acquire_timeout);
         builder.build().expect("the workshop's settings are valid")
     }
 
     fn acquire(&self) -> impl Future<Output = Result<Self::Lease, Error>> + Send {
-        futures_util::TryFutureExt::err_into(self.acquire())
+        futures_util::TryFutureExt::map_err(self.acquire(), |error| Error::Database(error.into()))
     }
 
     fn gauges(&self) -> Gauges {

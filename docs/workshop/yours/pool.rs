@@ -8,8 +8,7 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use pgweir::Connection;
-use pgweir_workshop::{Config, Error, Gauges};
+use pgweir_workshop::{Config, Connection, Error, Gauges};
 use tokio::sync::oneshot;
 // Use this `Instant` and not the standard library's. The tests move tokio's clock, so that minutes pass at once.
 use tokio::time::{Instant, sleep, timeout};

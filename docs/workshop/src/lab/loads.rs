@@ -17,7 +17,8 @@ use pgweir_server::{Route, Settings};
 
 use super::Plan;
 use crate::subject::{AnyLease, AnyPool};
-use crate::{Config, Gauges, Subject};
+use crate::wire::Target;
+use crate::{Config, Error, Gauges, Subject};
 
 const OVERLOAD_POOL: usize = 5;
 const OVERLOAD_STATEMENT_MS: u32 = 50;
@@ -30,6 +31,7 @@ pub struct Pair<'database> {
     pub name: &'static str,
     pub subject: Subject,
     pub database: &'database Database,
+    pub target: &'database Target,
 }
 
 impl Pair<'_> {
@@ -73,7 +75,7 @@ impl Pair<'_> {
 
     fn entrant(&self, settings: &Settings) -> Entrant {
         let leak_reports = Arc::new(AtomicU64::new(0));
-        let (counter, defaults) = (leak_reports.clone(), Config::new(self.database.pool(), settings.pool));
+        let (counter, defaults) = (leak_reports.clone(), self.subject.config(self.target.clone(), settings.pool));
         let config = Config {
             acquire_timeout: settings.acquire_timeout.0.unwrap_or(defaults.acquire_timeout),
             max_waiters: settings.max_waiters,
@@ -142,8 +144,7 @@ impl Rival for Entrant {
     }
 
     async fn execute(lease: &mut AnyLease, sql: &str, parameter: &(dyn ToSql + Sync)) -> Result<()> {
-        lease.execute(sql, &[parameter]).await?;
-        Ok(())
+        Ok(lease.execute(sql, parameter).await.map_err(Error::Database)?)
     }
 
     fn gauges(&self) -> pgweir_server::Gauges {

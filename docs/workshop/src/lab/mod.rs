@@ -15,8 +15,7 @@ use pgweir_bench::scenarios::starve::Starve;
 use pgweir_bench::scenarios::with_flags;
 
 use crate::Subject;
-
-const FOLDER: &str = "target/lab/workshop";
+use crate::wire::Target;
 
 /// The size of each part.
 pub struct Plan {
@@ -26,26 +25,35 @@ pub struct Plan {
     pub leak: Leak,
     /// How long the impatient clients keep coming.
     pub overload: Duration,
-    /// The length of one turn in the benchmark.
-    pub turn: Duration,
+    /// The length of one turn in the benchmark, if there is to be one.
+    pub turn: Option<Duration>,
 }
 
 /// Runs every part on a private server. `name` is the subject's name in the results.
 pub async fn report(name: &'static str, subject: Subject, plan: &Plan) -> Result<Report> {
     let database = Database::open(&DatabaseOptions::default()).await?;
-    let mut report = Report::new(format!("The workshop's pool ({name}) beside pgweir"));
+    let target = Target::of(database.private().expect("no other server was named"));
+    let what = if subject.driver.is_some() { "connection" } else { "pool" };
+    let mut report = Report::new(format!("The workshop's {what} ({name}) beside pgweir"));
     report.text("Both pools get the same settings and the same requests. docs/workshop/lab.md says what to look for.");
-    loads::Pair { name, subject, database: &database }.report(plan, &mut report).await?;
-    speed::report(name, subject, &database, plan.turn, &mut report).await?;
+    loads::Pair { name, subject, database: &database, target: &target }.report(plan, &mut report).await?;
+    if let Some(turn) = plan.turn {
+        speed::report(name, subject, &target, turn, &mut report).await?;
+    }
     Ok(report)
 }
 
 pub(crate) async fn show(name: &'static str, subject: Subject) -> Result<()> {
     let (starve, leak) = (with_flags("starve", "")?, with_flags("leak", "")?);
-    let plan = Plan { starve, leak, overload: Duration::from_secs(15), turn: Duration::from_millis(300) };
+    // The wire track leaves the benchmark out. The rest mostly sleeps, and so needs no optimised build.
+    let (folder, turn) = match subject.driver {
+        Some(_) => ("target/lab/workshop-wire", None),
+        None => ("target/lab/workshop", Some(Duration::from_millis(300))),
+    };
+    let plan = Plan { starve, leak, overload: Duration::from_secs(15), turn };
     let report = report(name, subject, &plan).await?;
     say(report.to_terminal());
-    report.write_to(Path::new(FOLDER)).with_context(|| format!("cannot write the results to {FOLDER}"))?;
-    say(format!("Report, with charts: {FOLDER}/report.html"));
+    report.write_to(Path::new(folder)).with_context(|| format!("cannot write the results to {folder}"))?;
+    say(format!("Report, with charts: {folder}/report.html"));
     Ok(())
 }

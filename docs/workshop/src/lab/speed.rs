@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use pgweir_bench::database::Database;
 use pgweir_bench::harness::race::{Contestant, Drive, median, race};
 use pgweir_bench::progress::Progress;
 use pgweir_bench::report::units::{number, time};
 use pgweir_bench::report::{Report, Table};
 use serde_json::json;
 
-use crate::{Config, Lends, Subject};
+use crate::session::HasSession;
+use crate::wire::Target;
+use crate::{Config, Error, Lends, Subject};
 
 const POOL_SIZE: usize = 5;
 const ROUNDS: usize = 5;
@@ -42,7 +43,7 @@ pub fn contestant<P: Lends>(name: &'static str, config: Config, work: Work) -> C
             match work {
                 Work::Nothing => {}
                 Work::Yield => tokio::task::yield_now().await,
-                Work::Query => drop(lease.query_one("select $1::int4", &[&key]).await?),
+                Work::Query => lease.session_mut().execute("select $1::int4", &key).await.map_err(Error::Database)?,
             }
         }
         Ok(())
@@ -57,7 +58,7 @@ pub fn contestant<P: Lends>(name: &'static str, config: Config, work: Work) -> C
 pub async fn report(
     name: &'static str,
     subject: Subject,
-    database: &Database,
+    target: &Target,
     turn: Duration,
     report: &mut Report,
 ) -> Result<()> {
@@ -65,7 +66,7 @@ pub async fn report(
     let (progress, mut summary) = (Progress::start("speed", Duration::ZERO), Vec::new());
     for (title, tasks, work) in WORKLOADS {
         let enter = |(name, subject): (_, Subject)| {
-            (subject.new_contestant)(name, Config::new(database.pool(), POOL_SIZE), work)
+            (subject.new_contestant)(name, subject.config(target.clone(), POOL_SIZE), work)
         };
         let contestants = [(name, subject), ("pgweir", Subject::PGWEIR)].map(enter);
         for record in race(&contestants, Drive { tasks, timed_one_in: 61, proxied: false }, ROUNDS, turn).await? {

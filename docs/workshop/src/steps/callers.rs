@@ -4,7 +4,7 @@ use futures_util::future::select_all;
 use tokio::task::{JoinHandle, JoinSet, yield_now};
 use tokio::time::timeout;
 
-use super::scene::{PATIENCE, soon};
+use crate::scene::{PATIENCE, soon};
 use crate::subject::{AnyLease, AnyPool};
 use crate::{Error, Gauges};
 
@@ -24,6 +24,17 @@ impl AnyPool {
         let expected = Gauges { active, idle, total, waiting };
         let agrees = soon(async || self.gauges() == expected).await;
         assert!(agrees, "{fault}\nExpected: {expected}\nFound:    {}", self.gauges());
+    }
+
+    /// With every permit taken, checks that one more caller has to queue.
+    pub async fn expect_no_room(&self, fault: &str) {
+        let (before, caller) = (self.gauges().waiting, self.call().await);
+        assert!(
+            self.gauges().waiting == before + 1,
+            "Every permit should have been taken, and one more caller did not have to queue. The pool has gained a \
+             permit, and will open more than max_size connections. {fault}"
+        );
+        caller.leave().await;
     }
 
     /// Starts a caller in a task of its own, and returns once that has got as far as it can without the network.
@@ -105,6 +116,12 @@ impl Line {
     pub async fn join(&mut self) {
         self.arrivals += 1;
         self.waiting.push((self.arrivals, self.pool.call().await));
+    }
+
+    /// Drops the `acquire` of this caller.
+    pub async fn leave(&mut self, number: usize) {
+        let place = self.waiting.iter().position(|(its, _)| *its == number).expect("it is in the line");
+        self.waiting.remove(place).1.leave().await;
     }
 
     /// Returns the lease of the next caller to be served, who must be this one.

@@ -1,7 +1,8 @@
 //! Step 4: `acquire_timeout` and `max_waiters`.
 
-use super::scene::{Scene, WHICH_CLOCK, seconds, skip};
 use crate::Error;
+use crate::scene::{Scene, WHICH_CLOCK, seconds, skip};
+use crate::track::tests;
 
 tests![
     a_waiter_gets_an_error_at_the_deadline,
@@ -45,7 +46,9 @@ async fn one_deadline_covers_the_queue_and_the_connect(scene: Scene) {
     let fault = "acquire_timeout is 60 s. It spent 40 s in the queue, and then 20 s in a connect that hung. Put one \
                  timeout around all of acquire, and not one around each part.";
     second.refused(fault).await;
-    pool.borrow_or("Two callers timed out while connecting. Each should have given the permit back.").await;
+    let _lease =
+        pool.borrow_or("Two callers timed out while connecting. Each should have given the permit back.").await;
+    pool.expect_no_room("A timeout drops the guard, which gives the permit back. Do not do it by hand as well.").await;
 }
 
 async fn a_caller_who_finds_the_queue_full_is_refused_at_once(scene: Scene) {
@@ -62,6 +65,9 @@ async fn a_caller_who_finds_the_queue_full_is_refused_at_once(scene: Scene) {
 
 async fn with_no_room_to_wait_a_free_connection_is_still_lent(scene: Scene) {
     let pool = scene.pool_with(1, |config| config.max_waiters = 0);
-    let _lease = pool.borrow_or("A permit was free. Check max_waiters only when the caller would have to wait.").await;
+    let lease = pool.borrow_or("A permit was free. Check max_waiters only when the caller would have to wait.").await;
     pool.call().await.refused("max_waiters is 0 and the only connection is out, so Error::QueueFull is due.").await;
+    drop(lease);
+    pool.expect_gauges([0, 1, 1, 0], "A caller was refused, and then the only lease was dropped.").await;
+    pool.borrow_or("A connection was idle. Check max_waiters only when the caller would have to wait.").await;
 }

@@ -1,15 +1,18 @@
 //! Step 2: active, idle, total and waiting.
 
+use futures_util::FutureExt;
 use tokio::task::yield_now;
 
 use super::callers::Line;
-use super::scene::Scene;
+use crate::scene::{Scene, a_moment};
 use crate::subject::AnyPool;
+use crate::track::tests;
 
 tests![
     the_gauges_follow_each_acquire_and_release,
     waiting_counts_the_queue,
     a_connect_in_progress_is_not_yet_a_connection,
+    a_connection_on_its_way_to_a_waiter_is_still_open,
     the_gauges_add_up_while_other_threads_use_the_pool,
 ];
 
@@ -65,4 +68,20 @@ async fn the_gauges_add_up_while_other_threads_use_the_pool(scene: Scene) {
         }
     };
     pool.on_many_threads(borrow_and_look, "Does reading the gauges change the pool?").await;
+}
+
+async fn a_connection_on_its_way_to_a_waiter_is_still_open(scene: Scene) {
+    let pool = scene.pool(1);
+    let lease = pool.borrow().await;
+    // Polled once, so it joins the queue, and never again.
+    let mut waiter = pool.acquire();
+    assert!((&mut waiter).now_or_never().is_none(), "The only connection was out, and a caller did not wait.");
+    drop(lease);
+    a_moment().await;
+    let gauges = pool.gauges();
+    assert!(
+        (gauges.idle, gauges.total) == (0, 1),
+        "The only connection has been sent to a waiter who has not woken yet, and the gauges read {gauges}. It is not \
+         idle, and it is still open. Keep a count of its own for total, which is not always active plus idle."
+    );
 }

@@ -1,14 +1,20 @@
 //! Step 5: a lease that stays out is reported.
 
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+
 use super::callers::served;
-use super::scene::{Scene, WHICH_CLOCK, seconds, skip, soon};
+use crate::scene::{PATIENCE, Scene, WHICH_CLOCK, seconds, skip, soon};
 use crate::subject::AnyPool;
+use crate::track::tests;
 
 tests![
     an_overdue_lease_is_reported_once,
     the_report_names_the_line_that_borrowed,
     a_lease_that_came_back_in_time_is_not_reported,
     the_timer_starts_when_the_connection_is_lent,
+    every_overdue_lease_gets_a_report_of_its_own,
+    the_report_is_made_with_the_lock_released,
     the_timer_does_not_keep_a_dropped_pool_alive,
 ];
 
@@ -45,14 +51,17 @@ async fn an_overdue_lease_is_reported_once(scene: Scene) {
 
 async fn the_report_names_the_line_that_borrowed(scene: Scene) {
     let pool = pool(&scene, 1);
+    // The connection has had another borrower, whose line is not the one to blame.
+    drop(pool.borrow().await);
     let (acquire, line) = (pool.acquire(), line!());
-    let _lease = served(acquire, "The pool was new.").await;
+    let _lease = served(acquire, "The only lease had been dropped.").await;
     expect_one_report(&scene).await;
     let site = scene.leaks()[0];
     assert!(
         (site.file(), site.line()) == (file!(), line),
         "The lease was borrowed at {}:{line}, and the report names {site}. Put #[track_caller] on acquire, and call \
-         Location::caller() before the async block.",
+         Location::caller() before the async block. Keep the line with the lease, and \
+         not with the connection.",
         file!(),
     );
 }
@@ -90,5 +99,45 @@ async fn the_timer_does_not_keep_a_dropped_pool_alive(scene: Scene) {
         soon(async || scene.network.open() == 0).await,
         "The pool and its leases were all dropped, and its connection is still open. A task that holds a Pool or an \
          Arc keeps the pool alive. Give the task a Weak, and hold what you upgrade it to only between sleeps."
+    );
+}
+
+async fn every_overdue_lease_gets_a_report_of_its_own(scene: Scene) {
+    let pool = pool(&scene, 3);
+    let (first, _second) = (pool.borrow().await, pool.borrow().await);
+    drop(first);
+    let _third = pool.borrow().await;
+    skip(seconds(125)).await;
+    let reports = scene.leaks().len();
+    assert!(
+        reports == 2,
+        "Two leases from one line are overdue, and there were {reports} reports. Keep a record of each lease, under a \
+         number that no other has had. Neither the line nor the count of records will do for that. {WHICH_CLOCK}"
+    );
+    let _fourth = pool.borrow().await;
+    skip(seconds(125)).await;
+    assert!(scene.leaks().len() == 3, "A third lease leaked later, and was not reported once. Go on looking.");
+}
+
+async fn the_report_is_made_with_the_lock_released(scene: Scene) {
+    let (shared, was_free) = (Arc::new(OnceLock::<AnyPool>::new()), Arc::new(OnceLock::new()));
+    let (pool, verdict) = (shared.clone(), was_free.clone());
+    // On another thread, since this one would wait for ever for a lock that it holds.
+    let read_the_gauges = move |_| {
+        let (pool, (sender, receiver)) = (pool.clone(), mpsc::channel());
+        thread::spawn(move || sender.send(pool.wait().gauges()));
+        verdict.get_or_init(|| receiver.recv_timeout(PATIENCE).is_ok());
+    };
+    let pool = shared.get_or_init(|| {
+        scene.pool_with(1, |config| (config.leak_threshold, config.on_leak) = (seconds(60), Arc::new(read_the_gauges)))
+    });
+    let _lease = pool.borrow().await;
+    skip(seconds(125)).await;
+    assert!(was_free.get().is_some(), "A lease has been out for twice leak_threshold, and was not reported.");
+    assert!(
+        was_free.get() == Some(&true),
+        "config.report_leak was called while the pool's mutex was locked. It runs the user's code, which here reads the \
+         gauges, and so deadlocks. Collect the overdue leases in a statement of their own, and report them afterwards. \
+         A lock that is taken in the head of a `for` is held for the whole loop."
     );
 }

@@ -4,8 +4,9 @@ use futures_util::FutureExt;
 use tokio::task::yield_now;
 
 use super::callers::{Line, served};
-use super::scene::{Scene, a_moment, run};
+use crate::scene::{Scene, a_moment, run};
 use crate::subject::AnyPool;
+use crate::track::tests;
 
 tests![
     a_lease_is_a_working_connection,

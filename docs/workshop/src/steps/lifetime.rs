@@ -1,16 +1,22 @@
 //! Step 6: `max_lifetime`, and validation.
 
-use super::scene::{PING_AFTER, REPLY_TIMEOUT, SHOULD_WORK, Scene, WHICH_CLOCK, run, seconds, skip, soon};
+use super::callers::Line;
+use crate::scene::{PING_AFTER, REPLY_TIMEOUT, SHOULD_WORK, Scene, WHICH_CLOCK, run, seconds, skip, soon};
 use crate::subject::AnyPool;
+use crate::track::tests;
 
 tests![
     a_connection_that_broke_in_use_is_not_lent_again,
     a_connection_that_died_while_idle_is_replaced,
     a_ping_is_sent_only_after_a_quiet_spell_and_has_a_deadline,
     callers_who_leave_during_a_ping_are_not_stuck_with_a_dead_connection,
+    acquire_timeout_covers_the_ping,
     a_connection_is_replaced_at_max_lifetime_but_never_under_a_borrower,
     an_idle_connection_is_closed_at_max_lifetime,
+    a_replacement_that_fails_to_connect_loses_no_permit,
 ];
+
+const KEEPS_ITS_PERMIT: &str = "A caller who retires a connection keeps its permit, so do not give that back as well.";
 
 /// Leaves the pool with one idle connection, and returns the id of its backend.
 async fn leave_one_idle(pool: &AnyPool) -> i32 {
@@ -23,14 +29,15 @@ async fn a_connection_that_broke_in_use_is_not_lent_again(mut scene: Scene) {
     let pool = scene.pool(1);
     let mut lease = pool.borrow().await;
     scene.terminate(lease.backend_pid()).await;
-    lease.batch_execute("select 1").await.expect_err("the session has ended");
-    let waiter = pool.call().await;
+    lease.run("select 1").await.expect_err("the session has ended");
+    let mut line = Line::of(2, &pool).await;
     drop(lease);
-    let mut lease = waiter.served("The only connection broke. Its permit should go to the waiter.").await;
+    let mut lease = line.expect(1, "A caller who is sent a broken connection keeps the permit, and connects.").await;
     let fault = "The last borrower had already found this connection broken, so is_closed() was true. Check that \
                  before you lend, even when a connection goes straight to a waiter.";
     run(&mut lease, "select 1", fault).await;
-    pool.expect_gauges([1, 0, 1, 0], "A broken connection was replaced. Lower total when you retire one.").await;
+    pool.expect_gauges([1, 0, 1, 1], "A broken connection was replaced. Lower total when you retire one.").await;
+    pool.expect_no_room(KEEPS_ITS_PERMIT).await;
 }
 
 async fn a_connection_that_died_while_idle_is_replaced(mut scene: Scene) {
@@ -52,6 +59,7 @@ async fn a_connection_that_died_while_idle_is_replaced(mut scene: Scene) {
     );
     run(&mut lease, "select 1", &fault).await;
     pool.expect_gauges([1, 0, 1, 0], "A dead connection was replaced. Lower total when you retire one.").await;
+    pool.expect_no_room(KEEPS_ITS_PERMIT).await;
 }
 
 async fn a_ping_is_sent_only_after_a_quiet_spell_and_has_a_deadline(scene: Scene) {
@@ -93,6 +101,7 @@ async fn callers_who_leave_during_a_ping_are_not_stuck_with_a_dead_connection(sc
     let fault = "A caller left during a ping, and that connection was replaced. Lower total when you retire one, even \
                  in a guard.";
     pool.expect_gauges([1, 0, 1, 0], fault).await;
+    pool.expect_no_room(KEEPS_ITS_PERMIT).await;
 }
 
 async fn a_connection_is_replaced_at_max_lifetime_but_never_under_a_borrower(scene: Scene) {
@@ -114,17 +123,49 @@ async fn a_connection_is_replaced_at_max_lifetime_but_never_under_a_borrower(sce
          connect, and a busy pool's connections are never idle, so check it each time you lend. {WHICH_CLOCK}"
     );
     pool.expect_gauges([1, 0, 1, 0], "An old connection was replaced. Lower total when you retire one.").await;
+    pool.expect_no_room(KEEPS_ITS_PERMIT).await;
 }
 
 async fn an_idle_connection_is_closed_at_max_lifetime(scene: Scene) {
-    let pool = scene.pool_with(1, |config| config.max_lifetime = seconds(100));
-    leave_one_idle(&pool).await;
+    let pool = scene.pool_with(2, |config| config.max_lifetime = seconds(100));
+    drop((pool.borrow().await, pool.borrow().await));
+    pool.expect_gauges([0, 2, 2, 0], "Both leases were dropped.").await;
     skip(seconds(205)).await;
     assert!(
         soon(async || scene.network.open() == 0).await,
         "max_lifetime is 100 s, and an idle connection is still open after twice that. Nobody has called the pool, so \
          this is work for a task of the pool's own. {WHICH_CLOCK}"
     );
-    pool.expect_gauges([0, 0, 0, 0], "The only connection was closed for its age.").await;
-    pool.borrow_or("The only connection was closed for its age. Its permit should have become spare.").await;
+    pool.expect_gauges([0, 0, 0, 0], "Both connections were closed for their age. Lower total for each.").await;
+    let fault = "Two idle connections were closed for their age. The permit of each should have become spare.";
+    let _leases = (pool.borrow_or(fault).await, pool.borrow_or(fault).await);
+    pool.expect_no_room("The housekeeper gives back one permit for each connection that it retires.").await;
+}
+
+async fn acquire_timeout_covers_the_ping(scene: Scene) {
+    let pool =
+        scene.pool_with(1, |config| (config.acquire_timeout, config.reply_timeout) = (seconds(60), seconds(600)));
+    leave_one_idle(&pool).await;
+    scene.network.freeze();
+    skip(PING_AFTER + seconds(1)).await;
+    let caller = pool.call().await;
+    assert!(caller.is_waiting(), "A connection that had been idle for ping_after was lent without a ping.");
+    pool.expect_gauges([0, 0, 1, 0], "The only connection is being pinged. It is open, and neither lent nor idle.")
+        .await;
+    skip(seconds(61)).await;
+    caller.refused("Its ping has had no answer for all of acquire_timeout. Put the ping inside that deadline.").await;
+}
+
+async fn a_replacement_that_fails_to_connect_loses_no_permit(mut scene: Scene) {
+    let pool = scene.pool(1);
+    let backend = leave_one_idle(&pool).await;
+    scene.terminate(backend).await;
+    skip(PING_AFTER + seconds(1)).await;
+    scene.fail_next_connect();
+    pool.call().await.refused("The idle connection was dead, and the connect that was to replace it failed.").await;
+    let fault = "A dead connection was retired, and the connect that was to replace it failed. Lower total once, and let \
+                 step 3a's guard give back the permit, with no connection in it.";
+    pool.expect_gauges([0, 0, 0, 0], fault).await;
+    let _lease = pool.borrow_or(fault).await;
+    pool.expect_no_room(fault).await;
 }
