@@ -87,16 +87,20 @@ impl Pair<'_> {
     }
 }
 
+fn failed(run: &Run) -> usize {
+    run.count(Outcome::Failed)
+}
+
 fn show_starvation(runs: &[Run], report: &mut Report) -> Result<()> {
     report.heading("Starvation: a long acquire timeout, then a short one");
-    report.table(tables::headline(runs).row("/ping p99", |run| time(ping_p99(run))).done());
+    report.table(tables::headline(runs).row("failed", failed).row("/ping p99", |run| time(ping_p99(run))).done());
     report.text(tables::HEADLINE_TERMS);
     record("starve", "Starvation", runs, report)
 }
 
 fn show_leak(runs: &[Run], report: &mut Report) -> Result<()> {
     report.heading("A leak, then its fix");
-    report.table(tables::headline(runs).row("leak reports", Run::leak_reports).done());
+    report.table(tables::headline(runs).row("failed", failed).row("leak reports", Run::leak_reports).done());
     let errors = Vec::from_iter(runs.iter().filter_map(Run::last_refusal));
     if !errors.is_empty() {
         report.text("What each pool told the last caller whom it refused:").code(errors.join("\n"));

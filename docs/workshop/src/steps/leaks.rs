@@ -136,8 +136,8 @@ async fn the_report_is_made_with_the_lock_released(scene: Scene) {
     assert!(was_free.get().is_some(), "A lease has been out for twice leak_threshold, and was not reported.");
     assert!(
         was_free.get() == Some(&true),
-        "config.report_leak was called while the pool's mutex was locked. It runs the user's code, which here reads the \
-         gauges, and so deadlocks. Collect the overdue leases in a statement of their own, and report them afterwards. \
-         A lock that is taken in the head of a `for` is held for the whole loop."
+        "config.report_leak was called while the pool's mutex was locked. It runs the user's code, which here reads \
+         the gauges, and so deadlocks. Collect the overdue leases in a statement of their own, and report them \
+         afterwards. A lock that is taken in the head of a `for` is held for the whole loop."
     );
 }

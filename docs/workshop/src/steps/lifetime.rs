@@ -163,8 +163,8 @@ async fn a_replacement_that_fails_to_connect_loses_no_permit(mut scene: Scene) {
     skip(PING_AFTER + seconds(1)).await;
     scene.fail_next_connect();
     pool.call().await.refused("The idle connection was dead, and the connect that was to replace it failed.").await;
-    let fault = "A dead connection was retired, and the connect that was to replace it failed. Lower total once, and let \
-                 step 3a's guard give back the permit, with no connection in it.";
+    let fault = "A dead connection was retired, and the connect that was to replace it failed. Lower total once, and \
+                 let step 3a's guard give back the permit, with no connection in it.";
     pool.expect_gauges([0, 0, 0, 0], fault).await;
     let _lease = pool.borrow_or(fault).await;
     pool.expect_no_room(fault).await;

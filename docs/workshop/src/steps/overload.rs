@@ -58,8 +58,8 @@ async fn a_waiter_who_has_proved_patient_is_not_passed_over(mut scene: Scene) {
     skip(seconds(60)).await;
     line.join().await;
     drop(lease);
-    let fault = "The callers who gave up did so after 100 s, and the oldest has waited 160 s. It has proved patient only \
-                 when it has waited more than twice as long as they did.";
+    let fault = "The callers who gave up did so after 100 s, and the oldest has waited 160 s. It has proved patient \
+                 only when it has waited more than twice as long as they did.";
     let lease = line.expect(6, fault).await;
     skip(seconds(140)).await;
     line.join().await;

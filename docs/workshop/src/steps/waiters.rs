@@ -58,8 +58,8 @@ async fn a_waiter_who_leaves_just_after_its_turn_passes_a_bare_permit_on(scene: 
     let next = pool.call().await;
     connecting.leave().await;
     drop(unlucky);
-    let fault = "A connect was abandoned, and its bare permit was sent to the waiter ahead of this one, who was dropped \
-                 before it could run. A permit with no connection must be passed on just as a connection is.";
+    let fault = "A connect was abandoned, and its bare permit was sent to the waiter ahead of this one, who was \
+                 dropped before it could run. A permit with no connection must be passed on just as a connection is.";
     next.served(fault).await;
 }
 

@@ -149,7 +149,9 @@ impl Scene {
     pub async fn run_to_gate<'sql>(&mut self, call: Call<'sql>, connection: &'sql mut AnyConnection) -> Reply<'sql> {
         let (backend, mut reply) = (connection.backend_pid(), call.start(connection));
         tokio::select! {
-            result = &mut reply => panic!("{call} gave {} before it could have ended. {WORKED_BEFORE}", in_words(&result)),
+            result = &mut reply => {
+                panic!("{call} gave {} before it could have ended. {WORKED_BEFORE}", in_words(&result))
+            }
             is_there = soon(async || self.waits_for(backend, "advisory").await) => {
                 assert!(is_there, "The server never ran {call}. {WORKED_BEFORE}");
             }

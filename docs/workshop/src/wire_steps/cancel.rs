@@ -87,8 +87,8 @@ async fn a_running_statement_is_cancelled(mut scene: Scene) {
         "The CancelRequest did not have the two numbers from BackendKeyData, in their order: the process id, and then \
          the secret key. The server ignores a wrong key, and does not say so."
     );
-    let fault = "The statement was cancelled, so its answer is an ErrorResponse and ReadyForQuery. Stop cancelling once \
-                 that has been read, write a Terminate, and read until the socket closes.";
+    let fault = "The statement was cancelled, so its answer is an ErrorResponse and ReadyForQuery. Stop cancelling \
+                 once that has been read, write a Terminate, and read until the socket closes.";
     if !has_ended {
         ended(closing, "close", fault).await;
     }
@@ -110,8 +110,9 @@ async fn a_cancel_that_comes_too_early_is_sent_again(mut scene: Scene) {
         scene.network.thaw();
         cancels
     };
-    let fault = "The network held the query back, so the first cancel found the backend idle, and did nothing. Then the \
-                 statement began. Wait only a short time for the answer, and cancel again, for as long as it is owed.";
+    let fault = "The network held the query back, so the first cancel found the backend idle, and did nothing. Then \
+                 the statement began. Wait only a short time for the answer, and cancel again, for as long as it is \
+                 owed.";
     let started = Instant::now();
     let cancels = tokio::select! {
         cancels = let_the_query_through => cancels,
@@ -144,8 +145,9 @@ async fn a_backend_that_is_blocked_on_sending_is_read_from(mut scene: Scene) {
     drop(connection.simple_query(&sql).now_or_never());
     let is_blocked = soon(async || scene.waits_for(backend, "ClientWrite").await).await;
     assert!(is_blocked, "A call was polled once and dropped, and its request never reached the server.");
-    let fault = "The backend had filled the socket with rows that nobody read, and was blocked on sending more. It does \
-                 not act on a cancel until it can send again. Between cancels, read the answer, and do not just sleep.";
+    let fault = "The backend had filled the socket with rows that nobody read, and was blocked on sending more. It \
+                 does not act on a cancel until it can send again. Between cancels, read the answer, and do not just \
+                 sleep.";
     ended(connection.close(), "close", fault).await;
     expect_gone(&mut scene, backend, fault).await;
 }
@@ -175,8 +177,9 @@ async fn a_closed_connection_can_be_closed(mut scene: Scene) {
     connection = scene.connect().await;
     let backend = connection.backend_pid();
     Simple("create temp table notes (); copy notes from stdin").fails(&mut connection, "Refuse a COPY.").await;
-    let fault = "A call had left in the middle of a COPY, so its ReadyForQuery will never be read. Stop cancelling when \
-                 reading fails, and then write a Terminate, shut the socket down, and read until it closes.";
+    let fault = "A call had left in the middle of a COPY, so the connection is closed, though its socket is not, and \
+                 the answer will never come. If is_closed(), cancel once and leave the loop without reading. Then \
+                 write a Terminate, shut the socket down, and read until it closes.";
     ended(connection.close(), "close", fault).await;
     expect_gone(&mut scene, backend, fault).await;
 }

@@ -134,9 +134,9 @@ async fn a_call_that_is_dropped_in_the_middle_of_its_write_is_finished_by_the_ne
              raise the count before it."
         );
         scene.network.thaw();
-        let fault = "The call before this one was dropped with its request half written. The server waits for the other \
-                     half. Keep the unwritten bytes in a field, write them with write_all_buf, which takes out only \
-                     what it has sent, and do that before you wait for the answer that is owed.";
+        let fault = "The call before this one was dropped with its request half written. The server waits for the \
+                     other half. Keep the unwritten bytes in a field, write them with write_all_buf, which takes out \
+                     only what it has sent, and do that before you wait for the answer that is owed.";
         expect_own_answer(connection, fault).await;
     }
 }
@@ -147,8 +147,8 @@ async fn a_connection_that_is_lost_under_a_dropped_call_says_so(mut scene: Scene
     assert!(connection.is_busy(), "A call was dropped while its statement ran, and is_busy() is false.");
     scene.terminate(connection.backend_pid()).await;
     a_moment().await;
-    let fault = "The session ended while a dropped call's answer was owed. The failure of that statement is for nobody, \
-                 but the loss of the connection is for everybody. Return it, and let is_closed() be true.";
+    let fault = "The session ended while a dropped call's answer was owed. The failure of that statement is for \
+                 nobody, but the loss of the connection is for everybody. Return it, and let is_closed() be true.";
     Simple("select 1").fails(connection, fault).await;
     assert!(connection.is_closed(), "{fault}");
 }

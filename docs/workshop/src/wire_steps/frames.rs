@@ -104,8 +104,8 @@ async fn expect_all(scene: &Scene, wire: &mut dyn Receives, fault: &str) {
 
 async fn a_message_is_a_tag_and_a_body(scene: Scene) {
     let mut wire = wire_after_sending(&scene, &startup_message(&scene)).await;
-    let fault = "The server sent nine bytes: 52, 00 00 00 08, 00 00 00 03. That is the tag 'R', the length 8, and a body \
-                 of four. The length is big-endian. It counts its own four bytes and not the tag, and the body is \
+    let fault = "The server sent nine bytes: 52, 00 00 00 08, 00 00 00 03. That is the tag 'R', the length 8, and a \
+                 body of four. The length is big-endian. It counts its own four bytes and not the tag, and the body is \
                  only what follows it.";
     expect(&mut *wire, b'R', &[0, 0, 0, 3], fault).await;
 }

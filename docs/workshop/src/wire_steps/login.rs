@@ -1,16 +1,11 @@
 //! Step 2: start-up and SCRAM.
 
-use std::io;
-use std::net::Ipv4Addr;
-use std::sync::Arc;
-
-use pgweir_rig::{Cut, Proxy, Side};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use pgweir_rig::{Cut, Side};
 
 use super::calls::{ended, expect_code};
+use super::meddler::{Change, meddled_login};
 use crate::driver::AnyConnection;
-use crate::examiner::{CLEARTEXT_DATABASE, listen_to};
+use crate::examiner::CLEARTEXT_DATABASE;
 use crate::scene::{Scene, a_moment, soon};
 use crate::track::tests;
 use crate::traffic::Shape;
@@ -29,32 +24,6 @@ const READY: &[u8] = b"Z\0\0\0\x05I";
 
 async fn try_login(scene: &Scene, target: &Target, fault: &str) -> Result<AnyConnection, Error> {
     ended((scene.driver().connect)(target), "connect", fault).await
-}
-
-/// Starts a login in which each of the server's messages, with its header, is replaced by what `change` gives.
-async fn meddled_login(
-    scene: &Scene,
-    change: fn(Vec<u8>) -> Vec<u8>,
-) -> (Arc<Proxy>, impl Future<Output = Result<AnyConnection, Error>> + use<>) {
-    let (driver, server) = (scene.driver(), scene.target.address);
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a port is free");
-    let network = Arc::new(Proxy::start(listener.local_addr().expect("it is bound")).await.expect("a port is free"));
-    listen_to(&network);
-    // It ends with an error when either end hangs up, and that is no fault.
-    tokio::spawn(async move {
-        let (mut from_client, mut to_client) = listener.accept().await?.0.into_split();
-        let (mut from_server, mut to_server) = TcpStream::connect(server).await?.into_split();
-        tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
-        while let Ok(tag) = from_server.read_u8().await {
-            let length = from_server.read_u32().await?;
-            let mut body = vec![0; length as usize - 4];
-            from_server.read_exact(&mut body).await?;
-            to_client.write_all(&change([&[tag], &length.to_be_bytes()[..], &body].concat())).await?;
-        }
-        io::Result::Ok(())
-    });
-    let target = Target { address: network.address(), ..scene.target.clone() };
-    (network, async move { (driver.connect)(&target).await })
 }
 
 fn is_authentication(message: &[u8], code: u8) -> bool {
@@ -111,17 +80,17 @@ async fn a_refusal_is_returned_in_the_servers_own_words(scene: Scene) {
 
 async fn the_login_goes_on_until_the_server_is_ready(scene: Scene) {
     let warn = |message: Vec<u8>| match message[0] {
-        b'K' => [&b"N\0\0\0\x24SWARNING\0C01000\0Mtake care now\0\0"[..], &message].concat(),
-        _ => message,
+        b'K' => Some([&b"N\0\0\0\x24SWARNING\0C01000\0Mtake care now\0\0"[..], &message].concat()),
+        _ => Some(message),
     };
     let fault = "The server sent a NoticeResponse after AuthenticationOk, as it does to warn of a bad setting. Skip \
                  every message that you have no use for.";
-    let (_network, login) = meddled_login(&scene, warn).await;
+    let login = meddled_login(&scene, warn).await;
     if let Err(error) = ended(login, "connect", fault).await {
         panic!("connect gave the error \"{error}\". {fault}");
     }
 
-    let (_network, login) = meddled_login(&scene, |message| if message == READY { Vec::new() } else { message }).await;
+    let login = meddled_login(&scene, |message| Some(if message == READY { Vec::new() } else { message })).await;
     let until_withheld = async {
         soon(async || scene.sent_by(Side::Server).iter().filter(|sent| sent.name() == "ReadyForQuery").count() > 1)
             .await;
@@ -147,14 +116,17 @@ async fn the_password_is_never_sent(scene: Scene) {
 }
 
 async fn a_server_that_does_not_prove_itself_is_refused(scene: Scene) {
-    let forge: fn(Vec<u8>) -> Vec<u8> = |mut message| {
+    let forge: Change = |mut message| {
         if is_authentication(&message, 12) {
             message[11] = if message[11] == b'A' { b'B' } else { b'A' };
         }
-        message
+        Some(message)
     };
-    let skip_proof = |message: Vec<u8>| if is_authentication(&message, 12) { Vec::new() } else { message };
-    let skip_all = |_| [&b"R\0\0\0\x08\0\0\0\0"[..], b"K\0\0\0\x0c\0\0\0\x01\0\0\0\x02", READY].concat();
+    let skip_proof = |message: Vec<u8>| Some(if is_authentication(&message, 12) { Vec::new() } else { message });
+    let skip_to_ready = |message: Vec<u8>| {
+        Some(if is_authentication(&message, 12) || is_authentication(&message, 0) { Vec::new() } else { message })
+    };
+    let skip_all = |_| Some([&b"R\0\0\0\x08\0\0\0\0"[..], b"K\0\0\0\x0c\0\0\0\x01\0\0\0\x02", READY].concat());
     for (change, fault) in [
         (forge, "The server's proof was wrong. Give it to scram.finish, and pass on the error that that returns."),
         (
@@ -163,12 +135,17 @@ async fn a_server_that_does_not_prove_itself_is_refused(scene: Scene) {
              Insist on the codes 10, 11, 12 and 0, in that order.",
         ),
         (
+            skip_to_ready,
+            "The server left out its proof and AuthenticationOk, and went on to ReadyForQuery. Accept no other \
+             message until the codes 10, 11, 12 and 0 have all come.",
+        ),
+        (
             skip_all,
             "The server began with AuthenticationOk, and so proved nothing. Insist on the codes 10, 11, 12 and 0, in \
              that order.",
         ),
     ] {
-        let (_network, login) = meddled_login(&scene, change).await;
+        let login = meddled_login(&scene, change).await;
         let result = ended(login, "connect", fault).await;
         assert!(result.is_err(), "connect trusted a server that has not shown that it knows the password. {fault}");
     }

@@ -3,7 +3,8 @@
 use pgweir_rig::{Cut, Side};
 
 use super::calls::Call::{self, Bound, Simple};
-use super::calls::{ended, expect_code, expect_own_answer};
+use super::calls::{WORKED_BEFORE, ended, expect_code, expect_own_answer};
+use super::meddler::meddled_login;
 use crate::driver::AnyConnection;
 use crate::scene::{Scene, a_moment};
 use crate::track::tests;
@@ -37,6 +38,13 @@ async fn a_call_that_finds_the_socket_broken_closes_the_connection(scene: Scene)
         a_moment().await;
         call.fails(connection, fault).await;
         expect_closed(connection, call, "The socket had been reset while idle, so it was the call's write that failed");
+
+        let login = meddled_login(&scene, |message| (message[0] != b'C').then_some(message)).await;
+        let connection =
+            &mut ended(login, "connect", WORKED_BEFORE).await.unwrap_or_else(|_| panic!("{WORKED_BEFORE}"));
+        call.fails(connection, "The socket closed after a row and before ReadyForQuery, so the answer is not whole.")
+            .await;
+        expect_closed(connection, call, "The server closed the socket in the middle of an answer, with no error");
     }
 }
 
@@ -48,7 +56,8 @@ async fn a_fatal_error_is_returned_and_closes_the_connection(mut scene: Scene) {
         let reply = scene.run_to_gate(call, connection).await;
         scene.terminate(backend).await;
         let fault = "An administrator ended the session. The server said why in an ErrorResponse, and then closed the \
-                     socket with no ReadyForQuery. Return an error whose is_fatal is true at once, or its words are lost.";
+                     socket with no ReadyForQuery. Return an error whose is_fatal is true at once, or its words are \
+                     lost.";
         expect_code(call, &ended(reply, call, fault).await, "57P01", fault);
         expect_closed(connection, call, "The server sent a fatal error");
     }

@@ -6,6 +6,7 @@ mod dropped;
 mod frames;
 mod login;
 mod loss;
+mod meddler;
 mod parameters;
 mod query;
 

@@ -18,8 +18,8 @@ tests![
 
 async fn a_query_returns_its_rows(scene: Scene) {
     let connection = &mut scene.connect().await;
-    let fault = "Send a Query, and make a row of each DataRow. Its body is a count of two bytes, and then for each value \
-                 a length of four bytes and the text. That length does not count itself.";
+    let fault = "Send a Query, and make a row of each DataRow. Its body is a count of two bytes, and then for each \
+                 value a length of four bytes and the text. That length does not count itself.";
     Simple("select 'hello'").gives(connection, r#"("hello")"#, fault).await;
     let fault = "Return each DataRow of this query as a row of its own, in order, with all its values and no others.";
     let sql = "values (1, 'one'), (22, 'two'), (333, 'three')";
@@ -32,15 +32,15 @@ async fn a_query_returns_its_rows(scene: Scene) {
 
 async fn null_is_not_the_empty_string(scene: Scene) {
     let connection = &mut scene.connect().await;
-    let fault = "A value's length is signed. The length -1 means NULL, which is None, and no bytes follow it. The length \
-                 0 is an empty string.";
+    let fault = "A value's length is signed. The length -1 means NULL, which is None, and no bytes follow it. The \
+                 length 0 is an empty string.";
     Simple("select null, '', 'after'").gives(connection, r#"(NULL, "", "after")"#, fault).await;
 }
 
 async fn only_ready_for_query_ends_an_answer(scene: Scene) {
     let connection = &mut scene.connect().await;
-    let fault = "Each statement ends with a CommandComplete, and one Query may hold several. Keep the rows of them all, \
-                 and read on until ReadyForQuery.";
+    let fault = "Each statement ends with a CommandComplete, and one Query may hold several. Keep the rows of them \
+                 all, and read on until ReadyForQuery.";
     Simple("select 1; select 2").gives(connection, r#"("1") ("2")"#, fault).await;
     expect_own_answer(connection, fault).await;
     let fault = "A query may have no rows, no RowDescription, or no statement at all. ReadyForQuery still ends it.";
