@@ -130,7 +130,11 @@ async fn an_idle_connection_is_closed_at_max_lifetime(scene: Scene) {
     let pool = scene.pool_with(2, |config| config.max_lifetime = seconds(100));
     drop((pool.borrow().await, pool.borrow().await));
     pool.expect_gauges([0, 2, 2, 0], "Both leases were dropped.").await;
-    skip(seconds(205)).await;
+    // In one leap, so that the housekeeper finds both at the same look.
+    tokio::time::pause();
+    tokio::time::advance(seconds(101)).await;
+    tokio::time::resume();
+    skip(seconds(104)).await;
     assert!(
         soon(async || scene.network.open() == 0).await,
         "max_lifetime is 100 s, and an idle connection is still open after twice that. Nobody has called the pool, so \

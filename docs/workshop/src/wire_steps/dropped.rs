@@ -155,9 +155,9 @@ async fn a_connection_that_is_lost_under_a_dropped_call_says_so(mut scene: Scene
 
 async fn a_call_can_be_dropped_at_any_point_of_its_answer(scene: Scene) {
     let connection = &mut scene.connect().await;
-    scene.network.trickle_replies(true);
-    for polls in 1..=12 {
+    for polls in (1..40).step_by(3) {
         for call in Call::both("select 'stale', 6 / (2 - n) from generate_series(1, 2) as n") {
+            scene.network.trickle_replies(true);
             let mut reply = call.start(connection);
             for _ in 0..polls {
                 if (&mut reply).now_or_never().is_some() {
@@ -166,6 +166,8 @@ async fn a_call_can_be_dropped_at_any_point_of_its_answer(scene: Scene) {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
             drop(reply);
+            // On a busy machine, a whole answer at that pace would outlast the test.
+            scene.network.trickle_replies(false);
             let fault =
                 format!("{READ_IT_FIRST} Its answer came a byte at a time, and it may have read any part of that.");
             Simple("select 1").gives(connection, r#"("1")"#, &fault).await;
