@@ -17,7 +17,8 @@ use pgweir_server::{Route, Settings};
 
 use super::Plan;
 use crate::subject::{AnyLease, AnyPool};
-use crate::{Config, Gauges, Subject};
+use crate::wire::Target;
+use crate::{Config, Error, Gauges, Subject};
 
 const OVERLOAD_POOL: usize = 5;
 const OVERLOAD_STATEMENT_MS: u32 = 50;
@@ -30,6 +31,7 @@ pub struct Pair<'database> {
     pub name: &'static str,
     pub subject: Subject,
     pub database: &'database Database,
+    pub target: &'database Target,
 }
 
 impl Pair<'_> {
@@ -73,7 +75,7 @@ impl Pair<'_> {
 
     fn entrant(&self, settings: &Settings) -> Entrant {
         let leak_reports = Arc::new(AtomicU64::new(0));
-        let (counter, defaults) = (leak_reports.clone(), Config::new(self.database.pool(), settings.pool));
+        let (counter, defaults) = (leak_reports.clone(), self.subject.config(self.target.clone(), settings.pool));
         let config = Config {
             acquire_timeout: settings.acquire_timeout.0.unwrap_or(defaults.acquire_timeout),
             max_waiters: settings.max_waiters,
@@ -85,16 +87,20 @@ impl Pair<'_> {
     }
 }
 
+fn failed(run: &Run) -> usize {
+    run.count(Outcome::Failed)
+}
+
 fn show_starvation(runs: &[Run], report: &mut Report) -> Result<()> {
     report.heading("Starvation: a long acquire timeout, then a short one");
-    report.table(tables::headline(runs).row("/ping p99", |run| time(ping_p99(run))).done());
+    report.table(tables::headline(runs).row("failed", failed).row("/ping p99", |run| time(ping_p99(run))).done());
     report.text(tables::HEADLINE_TERMS);
     record("starve", "Starvation", runs, report)
 }
 
 fn show_leak(runs: &[Run], report: &mut Report) -> Result<()> {
     report.heading("A leak, then its fix");
-    report.table(tables::headline(runs).row("leak reports", Run::leak_reports).done());
+    report.table(tables::headline(runs).row("failed", failed).row("leak reports", Run::leak_reports).done());
     let errors = Vec::from_iter(runs.iter().filter_map(Run::last_refusal));
     if !errors.is_empty() {
         report.text("What each pool told the last caller whom it refused:").code(errors.join("\n"));
@@ -142,8 +148,7 @@ impl Rival for Entrant {
     }
 
     async fn execute(lease: &mut AnyLease, sql: &str, parameter: &(dyn ToSql + Sync)) -> Result<()> {
-        lease.execute(sql, &[parameter]).await?;
-        Ok(())
+        Ok(lease.execute(sql, parameter).await.map_err(Error::Database)?)
     }
 
     fn gauges(&self) -> pgweir_server::Gauges {
