@@ -11,6 +11,7 @@
 //! OpenTelemetry may still change these names, so they are all in this file. What it has no name for
 //! starts with `pgweir_`.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use prometheus::TextEncoder;
@@ -34,17 +35,23 @@ pub fn render(pool: &Pool) -> String {
 /// Reports on pools whenever its registry is gathered. It keeps them open.
 #[derive(Debug)]
 pub struct Collector {
-    pools: Vec<Pool>,
+    pools: Vec<(String, Pool)>,
     descriptions: Vec<Desc>,
 }
 
 impl Collector {
-    /// Give the pools different [names](crate::Builder::name).
+    /// Give the pools different [names](crate::Builder::name). One whose name is taken is reported as `name#2`, and so on.
     pub fn new(pools: impl IntoIterator<Item = Pool>) -> Self {
-        let pools: Vec<_> = pools.into_iter().collect();
+        let mut taken = HashSet::new();
+        let with_name = |pool: Pool| {
+            let mut names =
+                std::iter::once(pool.name().to_owned()).chain((2..).map(|n| format!("{}#{n}", pool.name())));
+            (names.find(|name| taken.insert(name.clone())).unwrap_or_default(), pool.clone())
+        };
+        let pools: Vec<_> = pools.into_iter().map(with_name).collect();
         // One description for each pool is enough for a registry to notice a name used twice.
-        let describe = |pool: &Pool| {
-            let labels = [(POOL_NAME.to_owned(), pool.name().to_owned())].into();
+        let describe = |(name, _): &(String, Pool)| {
+            let labels = [(POOL_NAME.to_owned(), name.clone())].into();
             Desc::new("pgweir_pool".into(), "A pool".into(), Vec::new(), labels).expect("the names are valid")
         };
         Self { descriptions: pools.iter().map(describe).collect(), pools }
@@ -66,7 +73,7 @@ impl prometheus::core::Collector for Collector {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let mut families = Families::default();
-        self.pools.iter().for_each(|pool| families.add_pool(pool));
+        self.pools.iter().for_each(|(name, pool)| families.add_pool(name, pool));
         families.all
     }
 }
@@ -86,10 +93,10 @@ enum Value<'timings> {
 }
 
 impl Families {
-    fn add_pool(&mut self, pool: &Pool) {
+    fn add_pool(&mut self, name: &str, pool: &Pool) {
         use Value::{Count, Gauge, Histogram, Seconds, TotalSeconds};
 
-        self.pool_name = pool.name().to_owned();
+        name.clone_into(&mut self.pool_name);
         let (metrics, diagnosis) = (pool.metrics(), pool.diagnose());
         let status = diagnosis.status;
         let newest_first = status.queue_mode == QueueMode::NewestFirst;
@@ -109,16 +116,12 @@ impl Families {
                 "Time from acquire to release",
                 Histogram(&metrics.hold_returned),
             ),
-            (
-                "db_client_operation_duration_seconds",
-                "Time that a statement waited on the server",
-                Histogram(&metrics.statement),
-            ),
+            ("pgweir_waiting_at_limits", "Waiting callers whom a limit holds back", Gauge(status.waiting_at_limits)),
             ("pgweir_connecting", "Connects in flight", Gauge(status.connecting)),
             ("pgweir_maintenance", "Connections being pinged, cleaned or closed", Gauge(status.maintenance)),
             ("pgweir_overdue_leases", "Leases past the leak threshold", Gauge(metrics.overdue)),
             ("pgweir_oldest_lease_seconds", "The age of the oldest lease", Seconds(diagnosis.oldest)),
-            ("pgweir_newest_first", "1 while the queue serves the newest waiter first", Gauge(newest_first.into())),
+            ("pgweir_newest_first", "1 while old waiters step aside for fresh ones", Gauge(newest_first.into())),
             ("pgweir_hold_in_sql_seconds_total", "Hold time spent waiting on the server", TotalSeconds(in_sql)),
             ("pgweir_hold_outside_sql_seconds_total", "The rest of hold time", TotalSeconds(outside_sql)),
             ("pgweir_connect_failures_total", "Connects that failed", Count(metrics.connect_failures)),
@@ -126,6 +129,8 @@ impl Families {
         ] {
             self.add(name, help, None, value);
         }
+        let (system, help) = (Some(("db_system_name", "postgresql")), "Time that a statement waited on the server");
+        self.add("db_client_operation_duration_seconds", help, system, Histogram(&metrics.statement));
         for (state, count) in [("idle", status.idle), ("used", status.active)] {
             let label = Some(("db_client_connection_state", state));
             self.add("db_client_connection_count", "Connections in each state", label, Gauge(count));

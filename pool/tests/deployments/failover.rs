@@ -12,18 +12,24 @@ use crate::oracle::{Oracle, connects, refused};
 use crate::{builder, eventually, port_of};
 
 /// A primary with an empty table `written`, and its standby.
-fn pair() -> (Postgres, Postgres) {
+pub fn pair() -> (Postgres, Postgres) {
     let primary = Postgres::start().unwrap();
     primary.psql("create table written (n int8)").unwrap();
     let standby = primary.standby().unwrap();
     (primary, standby)
 }
 
+pub async fn turn_read_only(server: &Postgres) {
+    server.psql("alter system set default_transaction_read_only = on").unwrap();
+    server.psql("select pg_reload_conf()").unwrap();
+    eventually("the reload is done", async || server.psql("show transaction_read_only").unwrap() == "on").await;
+}
+
 fn both(first: &Postgres, second: &Postgres, query: &str) -> String {
     format!("postgres://postgres:{}@{},{}?{query}", first.password(), first.address(), second.address())
 }
 
-async fn write(pool: &Pool) -> Result<i32, pgweir::Error> {
+pub async fn write(pool: &Pool) -> Result<i32, pgweir::Error> {
     Ok(pool.query_one("insert into written values (1) returning inet_server_port()", &[]).await?.get(0))
 }
 
@@ -114,9 +120,7 @@ async fn the_pool_leaves_a_primary_that_turns_read_only_with_its_sessions_alive(
     drop(futures_util::future::try_join_all((0..4).map(|_| pool.acquire())).await.unwrap());
     assert_eq!(write(&pool).await.unwrap(), i32::from(first.address().port()));
 
-    first.psql("alter system set default_transaction_read_only = on").unwrap();
-    first.psql("select pg_reload_conf()").unwrap();
-    eventually("the reload is done", async || first.psql("show transaction_read_only").unwrap() == "on").await;
+    turn_read_only(&first).await;
 
     if let Err(error) = write(&pool).await {
         assert_eq!(error.code(), Some("25006"), "{error}");

@@ -5,6 +5,7 @@ mod authentication;
 mod failover;
 mod fields;
 mod held_messages;
+mod names;
 #[cfg(all(feature = "tls", feature = "external-tools"))]
 mod openssl;
 mod oracle;

@@ -13,11 +13,11 @@ use tempfile::TempDir;
 
 /// All that the settings can decide about a session. Each client has a default application name of its own.
 const DESCRIBE: &str = "
-    select format('user=%s db=%s port=%s via=%s tls=%s client=%s app=%s path=%s standby=%s',
+    select format('user=%s db=%s port=%s via=%s tls=%s client=%s app=%s path=%s standby=%s zone=%s dates=%s',
         session_user, current_database(), current_setting('port'),
         case when inet_server_addr() is null then 'socket' else 'tcp' end,
         coalesce(version, 'no'), client_dn, regexp_replace(current_setting('application_name'), '^(psql|pgweir)$', ''),
-        current_setting('search_path'), pg_is_in_recovery())
+        current_setting('search_path'), pg_is_in_recovery(), current_setting('timezone'), current_setting('datestyle'))
     from pg_stat_ssl where pid = pg_backend_pid()";
 
 /// Text in braces, such as `{port}`, is replaced in the string, the variables and the expected outcome.

@@ -322,3 +322,18 @@ async fn state_lasts_no_longer_than_a_lease_and_the_strings_own_settings_stay() 
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_listener_hears_through_a_pooler_that_keeps_sessions_and_is_refused_by_any_other() {
+    through_each("", async |deployment| {
+        let pool = deployment.pool(1);
+        let listening = pool.listen(["orders"]).await;
+        if deployment.kind.keeps_sessions() {
+            deployment.psql("notify orders");
+            assert!(matches!(listening.unwrap().recv().await.unwrap(), pgweir::ListenEvent::Notification(_)));
+        } else {
+            assert!(listening.unwrap_err().to_string().contains("a pooler in transaction mode"));
+        }
+    })
+    .await;
+}

@@ -61,7 +61,7 @@ async fn a_file_and_flat_variables_give_the_same_pool() {
 #[tokio::test]
 async fn every_plain_setting_has_a_key() {
     let all = json!({
-        "url": "postgres://db", "name": "shop", "max_size": 4, "min_idle": 0, "max_waiters": "50",
+        "url": "postgres://db", "pool_name": "shop", "max_size": 4, "min_idle": 0, "max_waiters": "50",
         "acquire_timeout": "500ms", "max_lifetime": "30 min", "idle_timeout": "off", "keepalive": "2m",
         "leak_threshold": false, "reclaim_after": null, "query_timeout": "1h", "connect_timeout": 10,
         "reset_session": true, "validation": "always", "statement_cache": 0, "prepared_statements": "Named",
@@ -105,4 +105,26 @@ fn a_mistake_names_its_key_and_what_to_write_and_never_a_value() {
         let error = from_config(toml, &[]).unwrap_err();
         assert!(error.contains("password must be one value") && !error.contains("1234"), "{error}");
     }
+}
+
+#[test]
+fn name_is_never_taken_for_the_pools_when_it_may_be_the_databases() {
+    let build = |pairs: &[_]| from_envy(pairs).unwrap().ignore_environment().build();
+    for other in [("HOST", "db"), ("URL", "postgres://app@db")] {
+        assert!(build(&[other, ("NAME", "shop")]).unwrap_err().to_string().contains("write dbname"));
+    }
+    assert_eq!(build(&[("URL", "postgres://app@db/shop"), ("NAME", "reports")]).unwrap().name(), "reports");
+}
+
+#[tokio::test]
+async fn a_refused_password_that_the_file_gave_as_a_number_needs_quotes() {
+    let postgres = Postgres::start().unwrap();
+    postgres.psql("create user app password '0x1F'").unwrap();
+    let connect = async |password| {
+        let toml = format!("url = 'postgres://app@{}/postgres'\npassword = {password}", postgres.address());
+        from_config(&toml, &[]).unwrap().ignore_environment().connect().await.map_err(|error| error.to_string())
+    };
+    assert!(connect("0x1F").await.unwrap_err().ends_with("so put it in quotes"));
+    assert!(!connect("'wrong'").await.unwrap_err().contains("quotes"));
+    connect("'0x1F'").await.unwrap();
 }

@@ -114,6 +114,10 @@ async fn variables_and_services_fill_in_what_the_string_leaves_out() {
         connects("service=shared", "db=postgres").with("PGSERVICEFILE", "{dir}/etc/pg_service.conf"),
         refused("service=shop", "{dir}/absent").with("PGSERVICEFILE", "{dir}/absent"),
         refused("service=shop", "PGSERVICEFILE is a path").with("PGSERVICEFILE", "[shop]\npassword={password}"),
+        connects("{tcp} options=-ctimezone=Europe/Oslo", "zone=Asia/Tokyo").with("PGTZ", "Asia/Tokyo"),
+        connects("{tcp} options=-ctimezone=Europe/Oslo", "zone=Europe/Oslo").with("PGTZ", "Default"),
+        connects("{tcp}", "dates=German").with("PGDATESTYLE", "German"),
+        refused("{tcp}", "TimeZone").with("PGTZ", "Nowhere/Atall"),
         refused("{tcp} service=absent", "\"absent\" is not defined"),
     ];
     oracle.check(cases).await;
@@ -145,6 +149,19 @@ async fn the_password_file_is_read_as_psql_reads_it() {
         refused("{anonymous} password=wrong", "password authentication failed"),
         refused("{anonymous} passfile={dir}/first", "came from the password file"),
         refused("{anonymous} passfile={dir}/exposed", "chmod 600"),
+    ];
+    oracle.check(cases).await;
+}
+
+#[tokio::test]
+async fn a_socket_folder_is_matched_in_the_password_file_as_it_was_written() {
+    let postgres = Postgres::builder().hba("local all app scram-sha-256").start().unwrap();
+    postgres.psql("create user app password 'right'").unwrap();
+    let oracle = Oracle::new(&postgres);
+    oracle.file("passwords", "{socket}:*:*:*:wrong\n{socket}/:*:*:*:right\n");
+    let cases = [
+        connects("host={socket}/ port={port} user=app dbname=postgres passfile={dir}/passwords", "via=socket"),
+        refused("host={socket} port={port} user=app passfile={dir}/passwords", "came from the password file"),
     ];
     oracle.check(cases).await;
 }

@@ -219,3 +219,18 @@ async fn a_deadlines_late_cancel_does_not_hit_the_next_borrower() {
     assert_eq!(pool.metrics().opened, 2);
     database.assert_whole(&pool).await;
 }
+
+#[tokio::test]
+async fn until_is_one_deadline_for_all_calls_and_no_view_can_put_it_off() {
+    let pool = Database::new().await.pool(1);
+    pool.ready().await.unwrap();
+    let request = pool.until(std::time::Instant::now() + millis(2_000));
+    request.execute("select pg_sleep(0.5)", &[]).await.unwrap();
+    let later = request.until(tokio::time::Instant::now() + PATIENCE).within(PATIENCE);
+    assert_eq!(later.execute("select pg_sleep(1.6)", &[]).await.unwrap_err().kind(), ErrorKind::QueryTimeout);
+
+    pool.batch_execute("create table late (n int4)").await.unwrap();
+    let error = request.execute("insert into late values (1)", &[]).await.unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::QueryTimeout), "{error}");
+    assert!(pool.query("table late", &[]).await.unwrap().is_empty());
+}

@@ -64,3 +64,20 @@ async fn a_stream_that_nobody_reads_is_a_leak_and_a_mark_ends_with_its_lease() {
     };
     assert!(error.await.to_string().contains("reclaim_after"));
 }
+
+#[tokio::test]
+async fn a_mark_and_a_label_outlast_the_replacing_of_a_dead_connection() {
+    let database = Database::new().await;
+    let pool = database.builder().reclaim_after(millis(1_000)).build().unwrap();
+    let mut marked = pool.labelled("leader").acquire().await.unwrap();
+    marked.mark_long_lived();
+    let first = marked.backend_pid();
+    database.terminate_backends();
+    marked.execute("select pg_advisory_lock(1)", &[]).await.unwrap();
+    assert_ne!(marked.backend_pid(), first);
+
+    let _leaked = pool.acquire().await.unwrap();
+    eventually("the younger lease to go", async || pool.metrics().retired(RetireReason::Reclaimed) > 0).await;
+    assert_eq!(pool.holders()[0].label.as_deref(), Some("leader"));
+    assert!(!value::<bool>(&pool, "select pg_try_advisory_lock(1)").await);
+}

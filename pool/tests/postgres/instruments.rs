@@ -150,3 +150,50 @@ async fn render_and_a_registry_give_the_same_series_and_every_total_is_a_counter
         assert!(types.iter().all(|(name, kind)| name.ends_with("_total") == (*kind == "counter")), "{types:?}");
     }
 }
+
+#[tokio::test]
+async fn holders_who_wait_for_a_second_connection_are_told_so_with_both_lines() {
+    let pool = Database::new().await.pool(2);
+    drop(crate::support::borrow_all(&pool).await);
+    let both_hold = std::sync::Arc::new(tokio::sync::Barrier::new(2));
+    let nest = |_| {
+        let (pool, both_hold) = (pool.clone(), both_hold.clone());
+        tokio::spawn(async move {
+            let (_outer, first) = (pool.acquire().await.unwrap(), line!());
+            both_hold.wait().await;
+            (pool.within(millis(1_000)).acquire().await.err(), [first, line!()])
+        })
+    };
+    let outcomes = futures_util::future::try_join_all([0, 1].map(nest)).await.unwrap();
+    let (error, lines) = outcomes.into_iter().find_map(|(error, lines)| Some((error?, lines))).unwrap();
+    assert_eq!(error.diagnosis().unwrap().cause, Cause::NestedAcquire);
+    let ([outer, inner], text) = (lines, error.to_string());
+    assert!(
+        text.contains(&format!("at {}:{outer};", file!())) && text.contains(&format!("from line {inner}")),
+        "{text}"
+    );
+}
+
+#[tokio::test]
+async fn a_storm_of_timeouts_and_a_crowd_of_long_holds_are_a_handful_of_warnings() {
+    let (database, log) = (Database::new().await, Log::capture());
+    let pool = database.builder().max_size(20).leak_threshold(millis(100)).build().unwrap();
+    let _held = crate::support::borrow_all(&pool).await;
+    let impatient = pool.within(millis(200));
+    let refused = futures_util::future::join_all((0..500).map(|_| impatient.acquire())).await;
+    assert!(refused.iter().all(Result::is_err));
+    eventually("all to be counted", async || pool.metrics().overdue == 20 && pool.metrics().leak_reports > 0).await;
+    assert!((2..12).contains(&log.text().matches(" WARN ").count()), "{}", log.text());
+}
+
+#[cfg(feature = "prometheus")]
+#[tokio::test]
+async fn pools_of_one_name_are_told_apart_and_durations_name_their_system() {
+    let database = Database::new().await;
+    let pools = ["default", "default", "default#2"].map(|name| database.builder().name(name).build().unwrap());
+    let text = pgweir::prometheus::Collector::new(pools).render();
+    let series: Vec<_> = text.lines().filter_map(|line| Some(line.split_once('}')?.0)).collect();
+    assert_eq!(series.len(), std::collections::HashSet::<_>::from_iter(&series).len());
+    let duration = r#"db_client_operation_duration_seconds_count{db_client_connection_pool_name="default#2","#;
+    assert!(text.contains(&format!(r#"{duration}db_system_name="postgresql"}} 0"#)), "{text}");
+}

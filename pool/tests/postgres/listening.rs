@@ -82,6 +82,8 @@ async fn a_slow_reader_gets_the_oldest_in_order_and_then_one_gap() {
             assert_eq!(hear(&mut witness).await, format!("a: {number}"));
         }
     }
+    // Longer than a listener waits for a reader that takes nothing.
+    tokio::time::sleep(millis(3_000)).await;
     for number in 0..MOST_UNREAD {
         assert_eq!(hear(&mut slow).await, format!("a: {number}"));
         // More arrive while it catches up.
@@ -143,5 +145,30 @@ async fn a_plain_connection_keeps_the_newest_unread_and_says_how_many_it_dropped
     assert!(error.kind() == ErrorKind::MissedNotifications && error.to_string().starts_with("904 "), "{error}");
     for number in 5_000 - MOST_UNREAD + 1..=5_000 {
         assert_eq!(connection.notification().await.unwrap().payload(), number.to_string());
+    }
+}
+
+#[tokio::test]
+async fn a_reader_that_keeps_up_gets_all_of_a_burst_that_is_larger_than_its_buffer() {
+    let mut database = Database::new().await;
+    let pool = database.pool(1);
+    let mut listener = pool.listen(["a"]).await.unwrap();
+    database.run("select pg_notify('a', n::text) from generate_series(1, 30000) n").await;
+    for number in 1..=30_000 {
+        assert_eq!(hear(&mut listener).await, format!("a: {number}"));
+    }
+}
+
+#[tokio::test]
+async fn a_listener_outlasts_idle_session_timeout() {
+    let mut database = Database::new().await;
+    // Before version 14 this is a custom setting with no effect.
+    let name = if crate::support::server().major_version() < 14 { "none.such" } else { "idle_session_timeout" };
+    let pool = database.builder().setting(name, "1s").build().unwrap();
+    let mut listener = pool.listen(["a"]).await.unwrap();
+    for _ in 0..8 {
+        notify(&mut database, "a", "busy").await;
+        assert_eq!(hear(&mut listener).await, "a: busy");
+        tokio::time::sleep(millis(250)).await;
     }
 }

@@ -1,6 +1,6 @@
 //! Callers who give up, through a real server. How much is served is the business of the engine's tests and the lab.
 
-use pgweir::{Cause, Pool, QueueMode, QueueOrder, RetireReason};
+use pgweir::{Cause, ErrorKind, Pool, QueueMode, QueueOrder};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -56,4 +56,21 @@ async fn abandoned_waits_reach_the_log_the_diagnosis_and_the_metrics() {
         assert_eq!(diagnosis.status.queue_mode, QueueMode::OldestFirst);
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_full_limit_is_named_in_the_error_and_leaves_the_rest_of_the_pool_free() {
+    let pool = Database::new().await.pool(4);
+    let reports = pool.limited(2);
+    let _held = [reports.acquire().await.unwrap(), reports.labelled("monthly").acquire().await.unwrap()];
+    assert!(reports.try_acquire().is_none());
+    let impatient = reports.within(millis(300));
+    let batched = impatient.batched();
+    let (refused, read, status) =
+        tokio::join!(biased; impatient.acquire(), batched.query("select 1", &[]), async { pool.status() });
+    for error in [refused.unwrap_err(), read.unwrap_err()] {
+        assert!(error.kind() == ErrorKind::TimedOut && error.to_string().contains("limited(2) was full"), "{error}");
+    }
+    assert_eq!((status.waiting, status.waiting_at_limits), (2, 2));
+    pool.execute("select 1", &[]).await.unwrap();
 }

@@ -159,10 +159,14 @@ impl Log {
         Self::start(FmtSpan::CLOSE)
     }
 
-    fn start(span_events: FmtSpan) -> Self {
-        // With one subscriber in the process, `tracing` would cache other threads' lack of interest.
+    /// With one subscriber in the process, `tracing` would cache other threads' lack of interest.
+    pub fn keep_interest_open() {
         static SECOND: LazyLock<tracing::Dispatch> = LazyLock::new(|| tracing_subscriber::registry().into());
         LazyLock::force(&SECOND);
+    }
+
+    fn start(span_events: FmtSpan) -> Self {
+        Self::keep_interest_open();
         let file = tempfile::NamedTempFile::new().unwrap();
         let subscriber = tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::DEBUG);
         let subscriber = subscriber.with_span_events(span_events);

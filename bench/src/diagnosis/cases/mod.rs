@@ -3,6 +3,7 @@
 mod drawn;
 mod incidents;
 mod lookalikes;
+mod misleading;
 mod quiet;
 mod supply;
 
@@ -70,5 +71,9 @@ pub(super) fn all(each: u32, seed: u64) -> Vec<Case> {
     let mut seeds = fastrand::Rng::with_seed(seed);
     let causes = (0..each).flat_map(|_| FAULTS.into_iter().chain([Cause::Healthy]));
     let drawn = causes.map(|cause| Drawn::new(cause, seeds.u32(..).into()).into_case());
-    [incidents::all(), supply::all(), quiet::all(), lookalikes::all()].into_iter().flatten().chain(drawn).collect()
+    [incidents::all(), supply::all(), quiet::all(), lookalikes::all(), misleading::all()]
+        .into_iter()
+        .flatten()
+        .chain(drawn)
+        .collect()
 }
