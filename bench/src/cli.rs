@@ -81,7 +81,7 @@ enum Measurement {
     /// Time pgweir beside deadpool, bb8, sqlx and others, on a private server
     #[cfg(feature = "peers")]
     Compare(crate::compare::Options),
-    /// Try nineteen faults on pgweir and on other pools, and show what the next user saw
+    /// Try twenty-one faults on pgweir and on other pools, and show what the next user saw
     Faults(crate::faults::Options),
     /// Run mixed work under random faults, then audit every write
     Soak(crate::soak::Options),

@@ -1,10 +1,11 @@
-//! The fault matrix: nineteen things that go wrong in production, and what each pool's next user sees.
+//! The fault matrix: twenty-one things that go wrong in production, and what each pool's next user sees.
 //!
 //! A fault is written once, against [`Subject`], and knows nothing of the pool that it is tried on. A *trial* is one
 //! fault on one pool, in a `Scene` of its own. A pool passes if its next user is unharmed, or gets a prompt error
 //! that names the cause.
 
 mod borrowers;
+mod failover;
 mod growth;
 mod in_flight;
 mod network;
@@ -56,7 +57,7 @@ const TOGETHER: bool = true;
 const ALONE: bool = false;
 
 /// Every fault, in order.
-pub static FAULTS: [Fault; 19] = faults! {
+pub static FAULTS: [Fault; 21] = faults! {
     1 network::terminated_backends, ALONE, "Idle backends are terminated",
         "a query sent at once succeeds, 20 times over";
     2 network::server_idle_timeout, TOGETHER, "The server's idle timeout passes",
@@ -95,6 +96,10 @@ pub static FAULTS: [Fault; 19] = faults! {
         "its caller gets an error within 25 s, and the next query succeeds within 2 s";
     19 in_flight::migration, ALONE, "A migration commits under running statements",
         "they give the new column, in a transaction or outside one";
+    20 failover::late_name, ALONE, "After a failover, the host's name leads to a standby for 2 s",
+        "writes resume within 2 s of the name being right";
+    21 failover::silent_address, TOGETHER, "The first of two addresses is silent",
+        "the first query succeeds within 3 s";
 };
 
 /// pgweir fails this one on its defaults, and the matrix says so, but it does not decide the exit status. Only a
@@ -105,7 +110,7 @@ const KNOWN_LIMIT: usize = 18;
 #[derive(clap::Args)]
 pub struct Options {
     /// Try only these faults, such as 3,9 [default: all]
-    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=19))]
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=21))]
     only: Vec<u8>,
 }
 

@@ -3,7 +3,9 @@
 
 mod audit;
 mod chaos;
+mod failover;
 mod journal;
+mod news;
 mod tally;
 mod watch;
 mod work;
@@ -50,29 +52,32 @@ pub struct Options {
     /// Go through a PgBouncer in transaction mode, which is killed and drained in place of the server
     #[arg(long)]
     pub pgbouncer: bool,
+    /// In place of the other faults, promote a standby again and again, with a listener
+    #[arg(long, conflicts_with = "pgbouncer")]
+    pub failover: bool,
 }
 
 /// Runs the soak on a private server.
-pub async fn run(Options { duration, seed, pgbouncer: is_pooled }: Options) -> Result<Report> {
+pub async fn run(Options { duration, seed, pgbouncer: is_pooled, failover }: Options) -> Result<Report> {
     ensure!((10..=6 * 3600).contains(&duration.as_secs()), "--duration must be between 10s and 6h");
     // A small WAL keeps each recovery from a crash short.
     // A server that logs durations can meet a cancel after it has committed.
     let server = Postgres::builder().setting("max_wal_size", "64MB").setting("log_min_duration_statement", "1ms");
-    let postgres = Arc::new(spawn_blocking(|| server.start()).await??);
+    let postgres = spawn_blocking(|| server.start()).await??;
     postgres.psql(work::SCHEMA)?;
+    if failover {
+        return failover::run(postgres, duration, fastrand::Rng::with_seed(seed)).await;
+    }
+    let postgres = Arc::new(postgres);
     let server = postgres.clone();
     let pgbouncer = spawn_blocking(move || is_pooled.then(|| PgBouncer::start(&server, &[]))).await?.transpose()?;
     let proxy = Proxy::start(pgbouncer.as_ref().map_or(postgres.address(), |pooler| pooler.address())).await?;
-    let pool = Pool::builder(postgres.url_via(proxy.address())).ignore_environment().max_size(POOL_SIZE);
-    let pool = pool.setting("application_name", APPLICATION).query_timeout(QUERY_TIMEOUT).build()?;
+    let pool = pool(&postgres, &proxy)?;
 
     let mut random = fastrand::Rng::with_seed(seed);
     let stop = CancellationToken::new();
-    let mut workers = JoinSet::new();
     let litter = if is_pooled { work::TRANSACTION_LITTER } else { work::SESSION_LITTER };
-    for worker in 0..WORKERS {
-        workers.spawn(Worker::new(Journal::new(worker)?, pool.clone(), litter, random.fork()).run(stop.clone()));
-    }
+    let workers = start_workers(&pool, litter, &mut random, &stop)?;
     let chaos = Chaos::new(postgres.clone(), pgbouncer, proxy);
     let faults = async {
         let strikes = chaos.run(Instant::now() + duration, random).await;
@@ -110,6 +115,11 @@ pub async fn run(Options { duration, seed, pgbouncer: is_pooled }: Options) -> R
     report.heading("Writes").table(audit.table()).heading("Checks");
     audit.check(&mut report);
     total.check(&mut report);
+    report.check(
+        "No write is refused as read-only",
+        total.refused_writes == 0,
+        format!("{} were", total.refused_writes),
+    );
     if !is_pooled {
         check_backends(&mut report, &samples);
     }
@@ -119,6 +129,22 @@ pub async fn run(Options { duration, seed, pgbouncer: is_pooled }: Options) -> R
     let verdict = if struck_by_all { Verdict::Pass } else { Verdict::Inconclusive };
     report.check("Every kind of fault happened", verdict, format!("{} faults", strikes.len()));
     Ok(report)
+}
+
+fn pool(postgres: &Postgres, proxy: &Proxy) -> Result<Pool, pgweir::Error> {
+    let pool = Pool::builder(postgres.url_via(proxy.address())).ignore_environment().max_size(POOL_SIZE);
+    pool.setting("application_name", APPLICATION).query_timeout(QUERY_TIMEOUT).build()
+}
+
+fn start_workers(
+    pool: &Pool,
+    litter: &'static str,
+    random: &mut fastrand::Rng,
+    stop: &CancellationToken,
+) -> Result<JoinSet<std::io::Result<(Tally, Journal)>>> {
+    (0..WORKERS)
+        .map(|worker| Ok(Worker::new(Journal::new(worker)?, pool.clone(), litter, random.fork()).run(stop.clone())))
+        .collect()
 }
 
 async fn observer(postgres: &Postgres) -> Result<Connection, pgweir::Error> {

@@ -38,6 +38,8 @@ pub(super) struct Tally {
     pub(super) operations: u64,
     pub(super) dropped: u64,
     pub(super) inspections: u64,
+    /// Those that met a read-only server, which only a failover explains.
+    pub(super) refused_writes: u64,
     pub(super) errors: BTreeMap<String, u64>,
     /// Another borrower's answer, transaction or session state.
     pub(super) crossed: Breaches,
@@ -49,7 +51,9 @@ impl Tally {
     pub(super) fn note_error(&mut self, error: &pgweir::Error) {
         use ErrorKind::{Connect, Disconnected, OutcomeUnknown, QueryTimeout, TimedOut};
         *self.errors.entry(format!("{:?}", error.kind())).or_default() += 1;
-        if !matches!(error.kind(), TimedOut | Connect | Disconnected | OutcomeUnknown | QueryTimeout) {
+        if error.code() == Some(pgweir::sqlstate::READ_ONLY_SQL_TRANSACTION) {
+            self.refused_writes += 1;
+        } else if !matches!(error.kind(), TimedOut | Connect | Disconnected | OutcomeUnknown | QueryTimeout) {
             self.unexplained.add(format!("\"{error}\""));
         }
     }
@@ -59,6 +63,7 @@ impl Tally {
         for tally in tallies {
             total.operations += tally.operations;
             total.dropped += tally.dropped;
+            total.refused_writes += tally.refused_writes;
             total.inspections += tally.inspections;
             total.crossed.absorb(&tally.crossed);
             total.unexplained.absorb(&tally.unexplained);

@@ -52,6 +52,8 @@ survives! {
     16 a_huge_rows_buffer_is_given_back,
     17 a_poolers_goodbye_doubles_no_write,
     19 statements_that_wait_for_a_migration_give_its_new_column,
+    20 writes_resume_when_a_late_name_is_put_right,
+    21 a_silent_address_is_passed_over,
 }
 
 /// On its defaults pgweir waits for as long as a middlebox keeps acknowledging, and the matrix reports that.
@@ -83,19 +85,25 @@ async fn the_faults_catch_a_pool_whose_safeguards_are_off() {
     }
 }
 
-async fn assert_a_short_soak_passes(pgbouncer: bool) {
+async fn assert_a_short_soak_passes(pgbouncer: bool, failover: bool) {
     let _shared = PROCESS.read().await;
-    let report = soak::run(soak::Options { duration: Duration::from_secs(12), seed: 1, pgbouncer }).await.unwrap();
+    let report =
+        soak::run(soak::Options { duration: Duration::from_secs(12), seed: 1, pgbouncer, failover }).await.unwrap();
     assert_ne!(report.verdict(), Verdict::Fail, "{}", report.to_terminal());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_soak_loses_nothing_and_crosses_nothing() {
-    assert_a_short_soak_passes(false).await;
+    assert_a_short_soak_passes(false, false).await;
 }
 
 #[cfg(feature = "external-tools")]
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_soak_through_a_pgbouncer_that_is_killed_and_drained_loses_and_doubles_nothing() {
-    assert_a_short_soak_passes(true).await;
+    assert_a_short_soak_passes(true, false).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_soak_across_promotions_doubles_no_write_and_misses_no_notification_in_silence() {
+    assert_a_short_soak_passes(false, true).await;
 }

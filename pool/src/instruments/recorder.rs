@@ -218,6 +218,7 @@ impl Recorder {
             since: holding.since,
             quiet_since,
             busy_since: usage.busy_since,
+            reply_seen: usage.busy_since.and_then(|since| watch.0.reply_seen(since.0)).map(Moment),
             earlier_sql: usage.busy_total - holding.before.0,
             statements: usage.statements - holding.before.1,
             is_collected: holding.is_collected,

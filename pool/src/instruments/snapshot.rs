@@ -42,6 +42,8 @@ pub(super) struct LeaseView {
     pub since: Moment,
     pub quiet_since: Moment,
     pub busy_since: Option<Moment>,
+    /// When the reply that it is waiting for was seen to have come. The time since is not the server's.
+    pub reply_seen: Option<Moment>,
     /// Its time in SQL before the current wait.
     pub earlier_sql: Nanos,
     pub statements: u64,
@@ -61,7 +63,7 @@ impl LeaseView {
 
     /// How long it has been waiting for the server's next reply.
     pub fn running_for(&self) -> Nanos {
-        self.now - self.busy_since.unwrap_or(self.now)
+        self.reply_seen.unwrap_or(self.now) - self.busy_since.unwrap_or(self.now)
     }
 
     pub fn in_sql(&self) -> Nanos {

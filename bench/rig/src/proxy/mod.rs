@@ -45,6 +45,11 @@ impl Proxy {
         self.address
     }
 
+    /// Sends new flows elsewhere and leaves the others, which is how a change of a host's name looks to its clients.
+    pub fn redirect(&self, upstream: SocketAddr) {
+        self.shared.lock().redirected = Some(upstream);
+    }
+
     /// Acts as a NAT that forgets a flow after `idle` without traffic. Neither end is told, and the next bytes
     /// are answered with a reset.
     pub fn forget_idle_after(&self, idle: Duration) {
@@ -168,6 +173,7 @@ fn accept(listener: &TcpListener, upstream: SocketAddr, shared: &Arc<Shared>) {
         if shared.lock().closed {
             return;
         }
+        let upstream = shared.lock().redirected.unwrap_or(upstream);
         // A flow that cannot start closes its client's socket, which is how the failure gets noticed.
         if let Ok(flow) = client.and_then(|client| Flow::open(client, upstream, shared.clone())) {
             let _ = thread::Builder::new().name("proxy flow".to_owned()).spawn(move || flow.run());

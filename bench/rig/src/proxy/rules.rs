@@ -83,6 +83,7 @@ pub(super) struct State {
     pub(super) rules: Rules,
     pub(super) tripwire: Option<(Vec<u8>, Cut)>,
     pub(super) stall: Option<Stall>,
+    pub(super) redirected: Option<std::net::SocketAddr>,
     /// Keyed by order of arrival.
     pub(super) flows: HashMap<usize, Controls>,
     pub(super) opened: usize,

@@ -53,13 +53,16 @@ struct Handler {
 
 impl Handler {
     async fn serve(self, pool: Pool) -> Result<(), Error> {
-        let mut lease = pool.labelled(self.route).acquire().await?;
+        // Both acquires are on one line. From two, the fair queue would serve the second first, and end the deadlock.
+        let pool = pool.labelled(self.route);
+        let acquire = || pool.acquire();
+        let mut lease = acquire().await?;
         lease.execute(STATEMENT, &[&(self.sql_ms as f64 / 1e3)]).await?;
         match self.then {
             Then::Release => {}
             Then::Pause(length) => sleep(ms(length)).await,
             Then::Block(length) => thread::sleep(ms(length)),
-            Then::AcquireAgain => drop(pool.labelled(self.route).acquire().await?),
+            Then::AcquireAgain => drop(acquire().await?),
             Then::Leak => drop(tokio::spawn(async move { (sleep(NEVER).await, lease) })),
         }
         Ok(())

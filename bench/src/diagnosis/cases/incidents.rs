@@ -202,9 +202,10 @@ async fn helper_takes_pool_in_transaction(scene: Scene) -> Result<Pool> {
     Ok(pool)
 }
 
-/// A GraphQL handler keeps its lease while it spawns a task for each field.
+/// A GraphQL handler keeps its lease while it spawns a task for each field. The default queue would serve the
+/// fields first, and there would be no incident.
 async fn resolvers_spawned_under_a_lease(scene: Scene) -> Result<Pool> {
-    let pool = scene.pool(5).acquire_timeout(ms(1200)).build()?;
+    let pool = scene.pool(5).queue_order(pgweir::QueueOrder::Fifo).acquire_timeout(ms(1200)).build()?;
     scene.closed_loop(&pool, 14, ms(30), |pool| async move {
         let mut lease = pool.acquire().await?;
         lease.batch_execute(&work(10)).await?;

@@ -40,6 +40,7 @@ pub(in crate::instruments) fn roles(snapshot: &Snapshot, settings: &Instruments)
     let role = |(lease, inner_wait): (&LeaseView, Option<Site>)| match inner_wait {
         _ if lease.is_long_lived => Role::LongLived,
         _ if !lease.is_collected && lease.age() >= PROMPTLY => Role::Unscheduled,
+        _ if lease.reply_seen.is_some_and(|seen| lease.now - seen >= PROMPTLY) => Role::Unscheduled,
         _ if lease.running_for() >= PROMPTLY && lease.monitor.has_unread_reply() => Role::Unscheduled,
         _ if lease.busy_since.is_some_and(|since| is_stuck(&lease.history, since, lease.now)) => Role::Stuck,
         _ if lease.busy_since.is_some() => Role::InSql,

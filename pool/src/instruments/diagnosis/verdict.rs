@@ -4,8 +4,7 @@
 //! |---|---|
 //! | leak, stuck, unknown | the leases that are lost, stuck or doubtful now |
 //! | overload, held across other work | of the rest, the share that has lately been in SQL, and in other work |
-//! | nested acquire, blocked runtime | likewise, counted double, since neither happens in a pool that is merely busy |
-//! | slow connects | the share that has lately been unopened while callers waited for slow connects |
+//! | nested acquire, blocked runtime, slow connects | likewise, counted double, since a pool that is merely busy has none |
 //!
 //! Two things come first. If no caller is suffering, the pool is healthy or has a leak. And if connects fail, that
 //! is a fact, and outranks any inference.
@@ -114,7 +113,7 @@ pub(super) fn verdict(
         (Cause::HeldAcrossWork, samples.other_work),
         (Cause::NestedAcquire, 2.0 * samples.nested),
         (Cause::BlockedRuntime, 2.0 * samples.unscheduled),
-        (Cause::SlowConnects, samples.unopened),
+        (Cause::SlowConnects, 2.0 * samples.unopened),
     ];
     let scale = rest as f64 / lately.iter().map(|(_, sum)| sum).sum::<f64>().max(f64::EPSILON);
     let now = [(Cause::Leak, lost), (Cause::Stuck, stuck), (Cause::Unknown, doubtful)]

@@ -89,7 +89,8 @@ impl Monitor {
         }
     }
 
-    fn reply_seen(&self, since: u64) -> Option<u64> {
+    /// When a reply to the wait that began at `since` was first seen to lie unread.
+    pub fn reply_seen(&self, since: u64) -> Option<u64> {
         Some(self.reply_seen.load(Relaxed)).filter(|seen| (since..NEVER).contains(seen))
     }
 
