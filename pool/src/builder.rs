@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
-use pgweir_engine::{Nanos, QueueOrder, Settings, Validation};
+use pgweir_engine::{Nanos, QueueOrder, Settings};
 
 use crate::connector::start_engine;
 use crate::instruments::{Instruments, Watching};
@@ -19,6 +19,32 @@ use crate::pool::Pool;
 
 /// These are sent at start-up too, but are not settings, or are not the caller's to choose.
 const RESERVED: [&str; 5] = ["user", "database", "options", "replication", "client_encoding"];
+
+/// How the pool makes sure that a connection is alive before it lends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Validation {
+    /// Lend without looking. The borrower is the one who finds a dead connection.
+    Off,
+    /// Probe the socket on every borrow, which takes no round trip, and ping a connection that has
+    /// been silent for longer than this. The default, with 500 ms.
+    PingAfter(Duration),
+    /// Ping before every borrow.
+    Always,
+}
+
+/// As in HikariCP. A busy pool never pings, and few firewalls or restarts fit into so short a silence.
+const TRUSTED_FOR: Duration = Duration::from_millis(500);
+
+impl Default for Validation {
+    fn default() -> Self {
+        Self::PingAfter(TRUSTED_FOR)
+    }
+}
+
+fn or_forever(limit: impl Into<Option<Duration>>) -> Nanos {
+    limit.into().map_or(Nanos::FOREVER, Nanos::from)
+}
 
 /// The settings of a [`Pool`], from [`Pool::builder`].
 ///
@@ -39,7 +65,20 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(connection_string: String) -> Self {
-        let (fields, settings, options) = Default::default();
+        let (fields, options) = Default::default();
+        let settings = Settings {
+            max_size: 10,
+            min_idle: 0,
+            max_waiters: 10_000,
+            queue_order: QueueOrder::default(),
+            acquire_timeout: Nanos::seconds(5),
+            max_lifetime: Nanos::seconds(30 * 60),
+            idle_timeout: Nanos::seconds(10 * 60),
+            keepalive: Nanos::seconds(2 * 60),
+            reclaim_after: Nanos::FOREVER,
+            trusted_for: TRUSTED_FOR.into(),
+            validates: true,
+        };
         Self {
             connection_string,
             fields,
@@ -112,7 +151,7 @@ impl Builder {
 
     /// One deadline over waiting, connecting and validating. The default is 5 s.
     pub fn acquire_timeout(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.settings.acquire_timeout = limit.into().into();
+        self.settings.acquire_timeout = or_forever(limit);
         self
     }
 
@@ -134,39 +173,43 @@ impl Builder {
     /// short. The default is 30 min.
     pub fn max_lifetime(mut self, limit: impl Into<Option<Duration>>) -> Self {
         self.chosen_lifetime = limit.into();
-        self.settings.max_lifetime = self.chosen_lifetime.into();
+        self.settings.max_lifetime = or_forever(self.chosen_lifetime);
         self
     }
 
     /// How long a connection above `min_idle` may go unused. The default is 10 min.
     pub fn idle_timeout(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.settings.idle_timeout = limit.into().into();
+        self.settings.idle_timeout = or_forever(limit);
         self
     }
 
     /// How often an idle connection is pinged. That does not count as a use. The default is 2 min.
     pub fn keepalive(mut self, interval: impl Into<Option<Duration>>) -> Self {
         self.chosen_keepalive = interval.into();
-        self.settings.keepalive = self.chosen_keepalive.into();
+        self.settings.keepalive = or_forever(self.chosen_keepalive);
         self
     }
 
     /// How a connection is checked before it is lent.
     pub fn validation(mut self, validation: Validation) -> Self {
-        self.settings.validation = validation;
+        (self.settings.validates, self.settings.trusted_for) = match validation {
+            Validation::Off => (false, Nanos::FOREVER),
+            Validation::PingAfter(silence) => (true, silence.into()),
+            Validation::Always => (true, Nanos::ZERO),
+        };
         self
     }
 
     /// How long a lease may run no SQL before its line is logged as a possible leak. The default is 10 s.
     pub fn leak_threshold(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.watching.leak_threshold = limit.into().into();
+        self.watching.leak_threshold = or_forever(limit);
         self
     }
 
     /// How long a lease may run no SQL before the pool ends its connection and opens another. Its
     /// transaction is rolled back, and its calls fail from then on. The default is off.
     pub fn reclaim_after(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.settings.reclaim_after = limit.into().into();
+        self.settings.reclaim_after = or_forever(limit);
         self
     }
 
@@ -193,7 +236,7 @@ impl Builder {
     /// How long a statement may wait on the server before it is logged as slow. At most one a second
     /// is logged, with its literals masked. The default is 1 s.
     pub fn slow_statement(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.watching.slow_statement = limit.into().into();
+        self.watching.slow_statement = or_forever(limit);
         self
     }
 
@@ -324,7 +367,7 @@ impl Builder {
             ("keepalive", settings.keepalive),
             ("leak_threshold", self.watching.leak_threshold),
             ("reclaim_after", settings.reclaim_after),
-            ("query_timeout", options.query_timeout.into()),
+            ("query_timeout", or_forever(options.query_timeout)),
         ];
         if let Some((name, _)) = limits.iter().find(|(_, limit)| *limit == Nanos::ZERO) {
             return Err(BadSetting::ZeroForOff(name));

@@ -11,10 +11,9 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use pgweir_engine::{
-    Condition, Connector, Moment, Nanos, Poolable, RetireReason, Settings, Shared, SlotId, Usage, Validation, Watch,
-    Work,
+    Condition, Connector, Moment, Nanos, Poolable, RetireReason, Settings, Shared, SlotId, Usage, Watch, Work,
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::advice::Adviser;
 use crate::instruments::{Instruments, Pace, Recorder};
@@ -67,7 +66,7 @@ pub(crate) fn start_engine(
     Ok(Shared::new(settings.clone(), runtime, |engine| {
         let recorder = Recorder::new(engine.clone(), instruments.clone());
         let connector = PgConnector {
-            replaces_dead: settings.validation != Validation::Off,
+            replaces_dead: settings.validates,
             adviser: Adviser::new(settings, instruments.name.clone(), dialer.context.options.reset_session),
             way_home: Arc::new(WayHome(engine.clone())),
             read_only_pace: Pace::new(READ_ONLY_PACE),
@@ -196,7 +195,9 @@ impl Supplier for WayHome {
         Box::pin(async move {
             tracing::debug!(target: "pgweir", error = %cause, "replacing a connection that died before its first statement");
             let engine = self.0.upgrade().ok_or_else(|| Error::new(Problem::Closed))?;
-            let limit = dead.driver.timer.time_left().unwrap_or(engine.settings.acquire_timeout.duration());
+            let limit =
+                dead.driver.timer.deadline().map(|deadline| deadline.at.saturating_duration_since(Instant::now()));
+            let limit = limit.unwrap_or(engine.settings.acquire_timeout.duration());
             let lease = engine.replace(slot_of(dead), engine.connector.blame(&cause), limit.into()).await;
             // It goes into the borrower's own lease, which releases whichever slot its connection names.
             let Pooled(mut new) = lease.map_err(|refusal| explain(&engine, refusal, limit))?.into_connection();

@@ -50,7 +50,7 @@ mod runtime;
 
 pub use advice::Advice;
 pub use batched::Batched;
-pub use builder::Builder;
+pub use builder::{Builder, Validation};
 pub use client::Client;
 pub use from_row::FromRow;
 pub use instruments::{Activity, Cause, Diagnosis, Holder, Metrics, Origin, Timings};
@@ -66,7 +66,7 @@ pub use pg::query::{
 pub use pg::statements::{Column, Params, PreparedStatements, Row, RowIndex, Statement, ToStatement};
 #[cfg(feature = "derive")]
 pub use pgweir_derive::FromRow;
-pub use pgweir_engine::{QueueMode, QueueOrder, RetireReason, Status, Validation};
+pub use pgweir_engine::{QueueMode, QueueOrder, RetireReason, Status};
 pub use pool::Pool;
 /// Conversions between Rust's types and PostgreSQL's: the crate that tokio-postgres uses too.
 pub use postgres_types as types;

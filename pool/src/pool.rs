@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A limit of `within` that is longer than this might not fit in an `Instant`.
-const LONGEST_LIMIT: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+pub(crate) const LONGEST_LIMIT: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
 /// A pool of connections to PostgreSQL. Clones share it, and it closes when the last is dropped.
 ///

@@ -14,6 +14,7 @@ use crate::connector::{Engine, PgConnector};
 use crate::instruments;
 use crate::pg::driver::Deadline;
 use crate::pg::error::Problem;
+use crate::pool::LONGEST_LIMIT;
 use crate::{Error, Lease, Pool};
 
 #[derive(Clone, Copy)]
@@ -35,7 +36,7 @@ impl Pool {
     #[inline]
     pub(crate) fn time_allowed(&self) -> Option<Duration> {
         let Some(deadline) = self.until else { return self.within };
-        Some(deadline.saturating_duration_since(Instant::now()).min(self.within.unwrap_or(Duration::MAX)))
+        Some(deadline.saturating_duration_since(Instant::now()).min(self.within.unwrap_or(LONGEST_LIMIT)))
     }
 }
 

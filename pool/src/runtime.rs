@@ -52,6 +52,7 @@ impl Runtime for Tokio {
     fn spawn(&self, place: Place, task: impl Future<Output = ()> + Send + 'static) {
         // A runtime without worker threads stops running tasks whenever `block_on` returns.
         let callers = Handle::try_current().ok().filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
+        let callers = callers.filter(|it| ![self.deadlines.id(), self.background.id()].contains(&it.id()));
         match (place, callers) {
             (Place::Deadlines, _) => spawn_on(&self.deadlines, task),
             (Place::Caller, Some(callers)) => spawn_on(&callers, task),

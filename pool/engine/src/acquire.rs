@@ -90,7 +90,7 @@ impl<C: Connector> Acquire<'_, C> {
     #[inline]
     fn leave(&mut self, outcome: Outcome) {
         if let Some(ticket) = self.ticket.take() {
-            // The waiter is returned, so that it is dropped with the pool unlocked.
+            // What is left of the waiter is returned, so that it is dropped with the pool unlocked.
             self.shared.update(|state, now, effects| state.cancel(ticket, outcome, now, effects));
         }
     }
@@ -99,9 +99,10 @@ impl<C: Connector> Acquire<'_, C> {
     /// between would find nobody waiting, and the caller would then wait beside an idle connection.
     #[inline]
     fn arrive(&mut self, context: &mut Context<'_>) -> Poll<Answer<C>> {
+        // On a first reading, skip to `update`.
         // A loop of acquires that never have to wait would never let its thread run another task. So each
-        // spends some of the *budget* that tokio gives a task, and yields when that has run out. If there
-        // is a queue it takes its place first, or later callers would get ahead of it. tokio's own
+        // spends some of the *budget* that tokio gives a task, and yields when that has run out. If none
+        // is idle it takes its place first, or later callers would get ahead of it. tokio's own
         // semaphore had that bug: https://github.com/tokio-rs/tokio/issues/8365
         let budget = coop::poll_proceed(context);
         if budget.is_pending() && !self.shared.read(|state, _| state.would_queue()) {
@@ -128,7 +129,9 @@ impl<C: Connector> Future for Acquire<'_, C> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let answer = match self.ticket {
             None => ready!(self.arrive(context)),
-            Some(ticket) => ready!(self.shared.apply(|state, effects| state.collect(ticket, context.waker(), effects))),
+            Some(ticket) => {
+                ready!(self.shared.update_untimed(|state, effects| state.collect(ticket, context.waker(), effects)))
+            }
         };
         self.ticket = None;
         Poll::Ready(answer.map(|connection| Lease::new(self.shared.clone(), connection, self.borrower.context.take())))

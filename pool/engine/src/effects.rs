@@ -5,13 +5,13 @@
 
 use std::task::Waker;
 
-use crate::connector::{Poolable, SlotId, Work};
+use crate::connector::{Connector, Poolable, SlotId, Work};
 use crate::observer::Report;
 
-pub(crate) struct Effects<T: Poolable> {
+pub(crate) struct Effects<C: Connector> {
     /// A hand-off wakes one task and does nothing else. Keeping that apart saves it an allocation.
     pub first_wake: Option<Waker>,
-    pub list: Vec<Effect<T>>,
+    pub list: Vec<Effect<C::Connection>>,
 }
 
 pub(crate) enum Effect<T: Poolable> {
@@ -34,7 +34,7 @@ pub(crate) enum Job<T: Poolable> {
     Sever(SlotId, T::Watch),
 }
 
-impl<T: Poolable> Effects<T> {
+impl<C: Connector> Effects<C> {
     pub fn new() -> Self {
         Self { first_wake: None, list: Vec::new() }
     }
@@ -47,7 +47,7 @@ impl<T: Poolable> Effects<T> {
     }
 
     #[cold]
-    pub fn push(&mut self, effect: Effect<T>) {
+    pub fn push(&mut self, effect: Effect<C::Connection>) {
         self.list.push(effect);
     }
 

@@ -62,7 +62,7 @@ struct SlotGuard<C: Connector> {
 }
 
 impl<C: Connector> SlotGuard<C> {
-    fn report(mut self, transition: impl FnOnce(&mut State<C>, Moment, &mut Effects<C::Connection>)) {
+    fn report(mut self, transition: impl FnOnce(&mut State<C>, Moment, &mut Effects<C>)) {
         self.reported = true;
         self.shared.update(transition);
     }

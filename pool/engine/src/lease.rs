@@ -27,7 +27,8 @@ impl<C: Connector> Lease<C> {
 
     /// Changes what the pool knows of this lease's borrower, unless it has taken the lease back.
     pub fn amend(&self, change: impl FnOnce(&mut Borrower)) {
-        self.shared.update(|state, _, _| state.holding_mut(self.slot()).map(|holding| change(&mut holding.borrower)));
+        self.shared
+            .update(|state, _, _| state.ledger.holding_mut(self.slot()).map(|holding| change(&mut holding.borrower)));
     }
 
     /// Takes the connection out of the pool for good.

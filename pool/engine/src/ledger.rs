@@ -39,8 +39,10 @@ pub struct Holding {
     pub since: Moment,
     /// How long its borrower waited for it.
     pub waited: Nanos,
-    /// The connection's `busy_total` and `statements` when it was lent, from which to work out the lease's own.
-    pub before: (Nanos, u64),
+    /// The connection's `busy_total` when it was lent, from which to work out the lease's own.
+    pub busy_before: Nanos,
+    /// The same for its `statements`.
+    pub statements_before: u64,
     /// False from when it is granted to a waiter until that waiter's task runs.
     pub is_collected: bool,
 }
@@ -76,7 +78,7 @@ impl<W> Slot<W> {
     }
 }
 
-/// How many slots are at each stage, and how many of the jobs are still due.
+/// How many slots are at each stage, and how many of the jobs are not yet late.
 #[derive(Default)]
 pub(crate) struct Counts {
     pub connecting: usize,
@@ -84,9 +86,9 @@ pub(crate) struct Counts {
     pub leased: usize,
     pub maintenance: usize,
     pub closing: usize,
-    pub connects_due: usize,
-    pub pings_due: usize,
-    pub cleans_due: usize,
+    pub connects_on_time: usize,
+    pub pings_on_time: usize,
+    pub cleans_on_time: usize,
 }
 
 impl Counts {
@@ -106,9 +108,9 @@ impl Counts {
             Stage::Closing => add(&mut self.closing),
         }
         match stage {
-            Stage::Connecting { due: Some(_) } => add(&mut self.connects_due),
-            Stage::Maintenance { due: Some(_), work: Work::Clean | Work::Drain } => add(&mut self.cleans_due),
-            Stage::Maintenance { due: Some(_), .. } => add(&mut self.pings_due),
+            Stage::Connecting { due: Some(_) } => add(&mut self.connects_on_time),
+            Stage::Maintenance { due: Some(_), work: Work::Clean | Work::Drain } => add(&mut self.cleans_on_time),
+            Stage::Maintenance { due: Some(_), .. } => add(&mut self.pings_on_time),
             _ => {}
         }
     }

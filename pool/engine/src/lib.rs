@@ -7,11 +7,14 @@
 //! A caller *acquires* a *lease* on a connection, and *releases* it. Until it is served it is a *waiter*,
 //! and then a *holder*. Its *line* is the place in the source that it called from, with its label.
 //! A *permit* is the right to have one connection, and a *slot* is the record of that connection.
+//! Callers never hold permits here; slots do. A waiter has a *ticket* for its place in the queue. A *limit*
+//! caps the leases of some callers, and its *gate* counts them. A *job* is a task in which the pool does I/O of
+//! its own, and the *housekeeper* is the task that *ticks* the pool whenever a deadline comes.
 //! A *probe* checks a connection with no round trip, and a *ping* with one. To *clean* a connection
 //! is to undo what a holder left, and to *retire* it is to close it for good.
 //!
 //! # Where to start
-//! One lock guards plain data, the `State`. Each change to it is a *transition*, which does no I/O and
+//! One lock guards plain data, the `State`. Each change to it is a *transition*, which never waits and
 //! only lists *effects*. `shared` carries those out after it has unlocked.
 //!
 //! | To follow | Read |
@@ -23,7 +26,7 @@
 //! | a timeout | `housekeeper`, then `state/deadlines.rs` |
 //! | who is served next | `order`, and `limits` for callers with a limit of their own |
 //!
-//! The rest can wait. `observer` and `view` let the instruments watch, and nothing here depends on them.
+//! The rest can wait. `observer` and `view` let the instruments watch, and no decision depends on them.
 
 mod acquire;
 mod borrower;
@@ -58,7 +61,7 @@ pub use ledger::Holding;
 pub use observer::{Event, Observer, Outcome, Report};
 pub use order::{QueueMode, QueueOrder};
 pub use runtime::{Place, Runtime};
-pub use settings::{Settings, Validation};
+pub use settings::Settings;
 pub use shared::Shared;
 pub use time::{Moment, Nanos};
 pub use view::{Status, View};

@@ -1,7 +1,7 @@
 //! The lock that guards the pool's state.
 //!
 //! It blocks the thread, although the pool is async. An async lock is for code that awaits while
-//! holding it, and nothing here does: each hold is a few dozen instructions. Putting a task to
+//! holding it, and nothing here does: a usual hold is a few dozen instructions. Putting a task to
 //! sleep and waking it again would take far longer than waiting for those.
 
 use std::hint::spin_loop;

@@ -14,7 +14,7 @@ const WIDEST_WINDOW: usize = 32;
 const FIRST_BACKOFF: Nanos = Nanos::millis(10);
 /// Short, because it is how long callers go on waiting after the server is back.
 const LONGEST_BACKOFF: Nanos = Nanos::millis(100);
-/// With nobody waiting, as when topping up to `min_idle`, there is no hurry.
+/// With nobody waiting, as when topping up to `min_idle`, there is no hurry, and a server that is down is spared.
 const UNHURRIED_BACKOFF: Nanos = Nanos::seconds(2);
 
 pub(crate) struct Pacing<E> {
@@ -35,7 +35,7 @@ impl<E> Pacing<E> {
         Self { window: FIRST_WINDOW, failure: None }
     }
 
-    /// The most connects that may be in flight.
+    /// The most connects that may be in flight, not counting those that are late.
     pub fn window(&self) -> usize {
         if self.failure.is_some() { 1 } else { self.window }
     }
@@ -53,14 +53,15 @@ impl<E> Pacing<E> {
         self.failure.as_ref()?.error.as_ref()
     }
 
-    pub fn succeeded(&mut self, others_waiting: bool) {
-        self.failure = None;
+    /// This and `failed` return the earlier error. It may be a user's, and so must not be dropped under the lock.
+    pub fn succeeded(&mut self, others_waiting: bool) -> Option<E> {
         self.window = if others_waiting { WIDEST_WINDOW.min(self.window + 1) } else { FIRST_WINDOW };
+        self.failure.take()?.error
     }
 
-    pub fn failed(&mut self, error: Option<E>, now: Moment) {
+    pub fn failed(&mut self, error: Option<E>, now: Moment) -> Option<E> {
         let backoff = self.failure.as_ref().map_or(FIRST_BACKOFF, |last| last.backoff.times(2));
-        self.failure = Some(Streak { error, at: now, backoff: backoff.min(LONGEST_BACKOFF) });
         self.window = FIRST_WINDOW;
+        self.failure.replace(Streak { error, at: now, backoff: backoff.min(LONGEST_BACKOFF) })?.error
     }
 }

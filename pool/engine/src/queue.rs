@@ -54,7 +54,7 @@ pub(crate) struct Link {
     behind: Option<Ticket>,
 }
 
-/// Which of an order's lists a waiter is in.
+/// Whether a waiter is in its line as usual, has stepped aside in a spell, or is replacing a dead connection.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Lane {
     #[default]

@@ -1,8 +1,8 @@
 //! The count that bounds the pool.
 //!
 //! A permit is the right to have one connection. It is taken before the connect starts and given
-//! back after the close ends, so the server never sees more connections than there are permits.
-//! There is no waiting here: callers wait for a connection, in the [queue](crate::queue).
+//! back after the close ends, so the server has no more of our connections than there are permits,
+//! apart from those that have stopped answering. There is no waiting here: callers wait for a connection, in the [queue](crate::queue).
 
 /// Proof of a place in the pool. It cannot be copied, so it cannot be given back twice.
 #[derive(Debug)]
@@ -11,7 +11,7 @@ pub(crate) struct Permit(());
 
 #[derive(Debug)]
 pub(crate) struct Semaphore {
-    limit: usize,
+    pub limit: usize,
     /// A resize can put the limit below this. Counting the permits that are left instead would then
     /// need a negative number.
     taken: usize,
@@ -35,13 +35,5 @@ impl Semaphore {
 
     pub fn taken(&self) -> usize {
         self.taken
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit
-    }
-
-    pub fn set_limit(&mut self, limit: usize) {
-        self.limit = limit;
     }
 }

@@ -18,7 +18,7 @@ use crate::view::Status;
 use crate::{housekeeper, jobs};
 
 /// How long `close` waits, after its grace period, for the connections that it then ends by force. That is
-/// time for one cancel and a goodbye.
+/// time for one cancel and a goodbye. It waits as long again, at most, for the jobs that it stops after that.
 const LAST_GOODBYES: Nanos = Nanos::millis(200);
 
 /// A pool. Its handles, leases and tasks all share this.
@@ -60,20 +60,14 @@ impl<C: Connector> Shared<C> {
 
     /// Runs one transition. The time is read first, to keep the lock short.
     #[inline]
-    pub(crate) fn update<T>(
-        self: &Arc<Self>,
-        change: impl FnOnce(&mut State<C>, Moment, &mut Effects<C::Connection>) -> T,
-    ) -> T {
+    pub(crate) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State<C>, Moment, &mut Effects<C>) -> T) -> T {
         let now = self.runtime.now();
-        self.apply(|state, effects| change(state, now, effects))
+        self.update_untimed(|state, effects| change(state, now, effects))
     }
 
     /// The same for a transition that does not need the time.
     #[inline]
-    pub(crate) fn apply<T>(
-        self: &Arc<Self>,
-        change: impl FnOnce(&mut State<C>, &mut Effects<C::Connection>) -> T,
-    ) -> T {
+    pub(crate) fn update_untimed<T>(self: &Arc<Self>, change: impl FnOnce(&mut State<C>, &mut Effects<C>) -> T) -> T {
         let (result, reports) = self.transition(change);
         if !reports.is_empty() {
             publish(reports);
@@ -86,7 +80,7 @@ impl<C: Connector> Shared<C> {
     #[inline]
     pub(crate) fn transition<T>(
         self: &Arc<Self>,
-        change: impl FnOnce(&mut State<C>, &mut Effects<C::Connection>) -> T,
+        change: impl FnOnce(&mut State<C>, &mut Effects<C>) -> T,
     ) -> (T, Vec<Report>) {
         let mut effects = Effects::new();
         let mut state = self.state.lock();

@@ -4,7 +4,7 @@
 //! overflow check. An acquire does several sums. These types saturate instead, which also lets a
 //! limit that is switched off be an ordinary value: [`Nanos::FOREVER`] from now is [`Moment::NEVER`].
 
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// A reading of the pool's clock.
@@ -60,12 +60,6 @@ impl From<Duration> for Nanos {
     }
 }
 
-impl From<Option<Duration>> for Nanos {
-    fn from(limit: Option<Duration>) -> Self {
-        limit.map_or(Self::FOREVER, Self::from)
-    }
-}
-
 impl Add<Nanos> for Moment {
     type Output = Self;
 
@@ -89,12 +83,6 @@ impl Add for Nanos {
 
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
-    }
-}
-
-impl AddAssign for Nanos {
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
     }
 }
 

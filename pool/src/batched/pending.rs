@@ -135,7 +135,7 @@ impl Claim<'_> {
         let (mut bytes, mut cost) = (0, Nanos::ZERO);
         for entry in own.into_iter().chain(std::iter::from_fn(|| Some(pending.reads.pop_first()?.1))) {
             bytes += entry.0.call.arguments().len();
-            cost += entry.0.known.cost();
+            cost = cost + entry.0.known.cost();
             batch.push(entry);
             if batch.len() == MOST_READS || bytes >= MOST_BYTES || cost >= MOST_COST {
                 break;

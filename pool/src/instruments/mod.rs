@@ -75,6 +75,8 @@ impl Pace {
     }
 }
 
+type Told = (Arc<Shortage>, Moment);
+
 /// One pool's instruments, apart from what is kept under the pool's lock.
 pub(crate) struct Instruments {
     pub name: Arc<str>,
@@ -85,8 +87,8 @@ pub(crate) struct Instruments {
     /// `None` until a pool asks for them. A histogram is larger than a connection.
     statement_times: Mutex<Option<Timings>>,
     samples: Mutex<Samples>,
-    /// What the last caller to be refused was told, and until when others are told the same.
-    last_refusal: Mutex<Option<(Arc<Shortage>, Moment)>>,
+    /// What the last late statement and the last refused caller were told, and until when others are told the same.
+    last_told: [Mutex<Option<Told>>; 2],
     last_warning: Mutex<Option<(Moment, Cause, Option<Cause>)>>,
     slow_warnings: Pace,
     unclean_warnings: Pace,
@@ -103,7 +105,7 @@ impl Instruments {
             slow_statement,
             statement_times: Mutex::default(),
             samples: Mutex::default(),
-            last_refusal: Mutex::default(),
+            last_told: Default::default(),
             last_warning: Mutex::default(),
             slow_warnings: Pace::new(AT_MOST_EVERY),
             unclean_warnings: Pace::new(REPEAT_AFTER),
@@ -166,22 +168,29 @@ pub(crate) fn metrics(engine: &Engine) -> Metrics {
 
 /// What the pool is doing now, for an error that is not the queue's.
 pub(crate) fn shortage(engine: &Engine) -> Arc<Shortage> {
-    Arc::new(engine.connector.instruments.examine(&engine.snapshot(), false))
+    shared_diagnosis(engine, None, false)
 }
 
-/// What to tell a caller who has been turned away. Those who are turned away together share one answer.
+/// What to tell a caller who has been turned away.
 pub(crate) fn refusal(engine: &Engine, pool_as_met: Option<&Snapshot>) -> Arc<Shortage> {
+    let shortage = shared_diagnosis(engine, pool_as_met, true);
+    engine.connector.instruments.warn("turning callers away", &shortage, now());
+    shortage
+}
+
+/// Callers who fail together share one answer.
+fn shared_diagnosis(engine: &Engine, pool_as_met: Option<&Snapshot>, is_refusal: bool) -> Arc<Shortage> {
     let (instruments, met) = (&engine.connector.instruments, pool_as_met.map_or_else(now, |snapshot| snapshot.now));
-    if let Some((shortage, _)) = instruments.last_refusal.lock().as_ref().filter(|(_, until)| met <= *until) {
+    let last = &instruments.last_told[usize::from(is_refusal)];
+    if let Some((shortage, _)) = last.lock().as_ref().filter(|(_, until)| met <= *until) {
         return shortage.clone();
     }
     let shortage = Arc::new(match pool_as_met {
-        Some(snapshot) => instruments.examine(snapshot, true),
-        None => instruments.examine(&engine.snapshot(), true),
+        Some(snapshot) => instruments.examine(snapshot, is_refusal),
+        None => instruments.examine(&engine.snapshot(), is_refusal),
     });
     let status = shortage.diagnosis.status;
     let reuse = REUSE_PER_HEAD.times((status.total + status.waiting) as u64).min(AT_MOST_EVERY);
-    *instruments.last_refusal.lock() = Some((shortage.clone(), met + reuse));
-    instruments.warn("turning callers away", &shortage, met);
+    *last.lock() = Some((shortage.clone(), met + reuse));
     shortage
 }

@@ -172,15 +172,15 @@ impl Recorder {
 
     #[inline]
     fn released(&mut self, holding: &Holding, watch: &Watcher, is_finished: bool, now: Moment) {
-        let (usage, (busy_before, statements_before), held) = (watch.usage(), holding.before, now - holding.since);
-        let in_sql = (usage.busy_total - busy_before).min(held);
+        let (usage, held) = (watch.usage(), now - holding.since);
+        let in_sql = (usage.busy_total - holding.busy_before).min(held);
         self.totals.hold_returned.record(held);
         (self.recent.last_return, self.recent.last_cut) = (Some(now), None);
         let sums = self.window.current(now);
         sums.returned += 1;
-        sums.held += held;
+        sums.held = sums.held + held;
         if in_sql > Nanos::ZERO {
-            sums.statements += usage.statements - statements_before;
+            sums.statements += usage.statements - holding.statements_before;
             self.totals.hold_returned_in_sql += in_sql.duration();
             if !is_finished || watch.0.last_error() == LastError::Stopped {
                 sums.cut_short += 1;
@@ -219,8 +219,8 @@ impl Recorder {
             quiet_since,
             busy_since: usage.busy_since,
             reply_seen: usage.busy_since.and_then(|since| watch.0.reply_seen(since.0)).map(Moment),
-            earlier_sql: usage.busy_total - holding.before.0,
-            statements: usage.statements - holding.before.1,
+            earlier_sql: usage.busy_total - holding.busy_before,
+            statements: usage.statements - holding.statements_before,
             is_collected: holding.is_collected,
             is_long_lived: borrower.is_long_lived,
             is_overdue: is_overdue && !borrower.is_long_lived,

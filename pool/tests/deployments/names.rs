@@ -155,3 +155,31 @@ async fn a_listener_goes_where_the_pool_goes_and_leaves_a_primary_that_has_turne
     name.point_to(&first);
     assert_gap_and_then_hears(&mut listener, &first).await;
 }
+
+#[tokio::test]
+async fn a_connect_that_hangs_on_a_dead_primary_finds_the_new_one() {
+    let (primary, standby) = pair();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let dead = silent.local_addr().unwrap();
+    let (late, listed) = (Name::new(&[dead]), Name::new(&[dead, standby.address()]));
+    let write_through = async |name: &Name| {
+        let builder = name.builder(&primary, "target_session_attrs=read-write").max_size(1).acquire_timeout(PATIENCE);
+        write(&builder.connect_timeout(2 * PATIENCE).build().unwrap()).await.unwrap()
+    };
+    let failover = async {
+        sleep(Duration::from_secs(3)).await;
+        standby.promote().unwrap();
+        late.point_to(&standby);
+    };
+    let ports = tokio::join!(write_through(&late), write_through(&listed), failover);
+    assert_eq!([ports.0, ports.1], [i32::from(standby.address().port()); 2]);
+}
+
+#[tokio::test]
+async fn a_hook_that_fails_on_the_preferred_server_leaves_the_other_its_turn() {
+    let (primary, standby) = pair();
+    let builder =
+        Name::new(&[primary.address(), standby.address()]).builder(&primary, "target_session_attrs=prefer-standby");
+    let pool = builder.after_connect(|session| Box::pin(session.batch_execute("insert into written values (1)")));
+    assert_eq!(port_of(&pool.build().unwrap()).await, primary.address().port());
+}

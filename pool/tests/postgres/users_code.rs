@@ -46,7 +46,7 @@ fn pool_that_logs(database: &Database, before_writing: impl Fn() + Send + Sync +
     });
     crate::support::Log::keep_interest_open();
     tracing::subscriber::with_default(subscriber.finish(), || {
-        database.builder().max_size(1).min_idle(1).build().unwrap()
+        database.builder().max_size(1).min_idle(1).keepalive(millis(200)).build().unwrap()
     })
 }
 
@@ -94,4 +94,19 @@ async fn dropped_copies_that_never_stop_sending_are_cancelled() {
     timeout(PATIENCE, assert_connects_and_times_out(&database.pool(1))).await.unwrap();
     eventually("four cancels", async || pool.metrics().retired(RetireReason::Cancelled) == 4).await;
     database.await_backends("true", 0).await;
+}
+
+#[tokio::test]
+async fn a_logger_that_blocks_over_a_failed_keepalive_holds_up_no_deadline() {
+    let (database, gate) = (Database::new().await, Arc::new(Gate::default()));
+    let (inside, lines) = (gate.clone(), Arc::new(AtomicUsize::new(0)));
+    let counted = lines.clone();
+    // The first line is about the connect, and the next about the connection that a ping found dead.
+    let _pool = pool_that_logs(&database, move || {
+        if counted.fetch_add(1, SeqCst) > 0 {
+            inside.pass();
+        }
+    });
+    eventually("the connect", async || lines.load(SeqCst) > 0).await;
+    gate.while_blocking(|| database.terminate_backends(), assert_connects_and_times_out(&database.pool(1))).await;
 }

@@ -151,7 +151,8 @@ impl Order {
     }
 
     /// The age at which callers leave, if this unfinished lease is the queue's fault. If nobody had waited
-    /// long, then its statement was simply too slow, and another order would not have helped.
+    /// long, then its statement was simply too slow, and another order would not have helped. A wait is
+    /// long from a third of its caller's time, which did best in the same loads as the numbers of [`spell`].
     fn wasted_at<A>(&self, queue: &Queue<A>, holding: &Holding, now: Moment) -> Option<Nanos> {
         let held = now - holding.since;
         let age = holding.waited + held;

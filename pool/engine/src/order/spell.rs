@@ -49,8 +49,8 @@ impl Spell {
         let mut ages: Vec<_> = self.wasted.drain(..).map(|(_, age)| age).collect();
         ages.sort();
         let patience = ages[WASTES / 2];
-        // A tenth leaves a fresh waiter nearly all its time. A fifth more allows for timeouts that are alike
-        // but not exact, and is cut short so that a patient caller is back before `acquire_timeout`.
+        // A tenth of `patience` leaves a fresh waiter nearly all its time. A fifth more allows for timeouts that
+        // are alike but not exact, and is cut short so that a patient caller is back before `acquire_timeout`.
         let last_call =
             if patience < acquire_timeout { acquire_timeout - acquire_timeout.over(10) } else { Nanos::FOREVER };
         let (aside_after, back_after) = (patience.over(10), (patience + patience.over(5)).min(last_call));

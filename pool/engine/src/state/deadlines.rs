@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{State, Todo};
+use super::{Effects, State};
 use crate::acquire::Refusal;
 use crate::connector::{Connector, RetireReason, Watch};
 use crate::effects::Effect;
@@ -15,7 +15,7 @@ const PAUSE_PER_WAITER: Nanos = Nanos(400);
 
 impl<C: Connector> State<C> {
     /// Does all that is due, and returns when the next thing will be.
-    pub fn tick(&mut self, now: Moment, effects: &mut Todo<C>) -> Moment {
+    pub fn tick(&mut self, now: Moment, effects: &mut Effects<C>) -> Moment {
         self.next_tick = self.ledger.give_up_on_late_jobs(now);
         self.reclaim_leases(now, effects);
         self.expire_waiters(now, effects);
@@ -25,7 +25,10 @@ impl<C: Connector> State<C> {
         self.next_tick
     }
 
-    fn expire_waiters(&mut self, now: Moment, effects: &mut Todo<C>) {
+    fn expire_waiters(&mut self, now: Moment, effects: &mut Effects<C>) {
+        if now < self.next_search {
+            return self.tick_by(self.next_search, effects);
+        }
         let (mut late, mut next, mut left) = (Vec::new(), Moment::NEVER, 0);
         for (ticket, waiter) in self.queue.waiting() {
             if waiter.deadline <= now {
@@ -34,7 +37,8 @@ impl<C: Connector> State<C> {
                 (next, left) = (next.min(waiter.deadline), left + 1);
             }
         }
-        self.tick_by(next.max(now + PAUSE_PER_WAITER.times(left)), effects);
+        self.next_search = now + PAUSE_PER_WAITER.times(left);
+        self.tick_by(next, effects);
         if !late.is_empty() {
             // Taken before anyone leaves the queue, so that their errors describe the pool that they met.
             let pool = Arc::new(self.snapshot(now));
@@ -46,7 +50,7 @@ impl<C: Connector> State<C> {
 
     /// Takes back the leases that have reached `reclaim_after`. The time counts from a lease's last use of the
     /// server, and not from its start, so that neither a long query nor a series of short ones is taken for a leak.
-    fn reclaim_leases(&mut self, now: Moment, effects: &mut Todo<C>) {
+    fn reclaim_leases(&mut self, now: Moment, effects: &mut Effects<C>) {
         let watched = self.ledger.holdings().filter(|(_, holding, _)| !holding.borrower.is_long_lived);
         for (id, quiet_since) in
             Vec::from_iter(watched.map(|(id, it, watch)| (id, it.quiet_since(&watch.usage(), now))))
@@ -59,7 +63,7 @@ impl<C: Connector> State<C> {
     }
 
     /// The grace period of a close is over. Returns the pool as it was.
-    pub fn take_back_all(&mut self, now: Moment, effects: &mut Todo<C>) -> Snapshot<C> {
+    pub fn take_back_all(&mut self, now: Moment, effects: &mut Effects<C>) -> Snapshot<C> {
         let snapshot = self.snapshot(now);
         for id in self.ledger.ids() {
             self.take_back(id, RetireReason::Closed, now, effects);

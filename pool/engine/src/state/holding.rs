@@ -2,9 +2,9 @@
 
 use std::task::Waker;
 
-use super::{State, Todo};
+use super::{Effects, State};
 use crate::borrower::Borrower;
-use crate::connector::{Condition, Connector, Poolable, RetireReason, SlotId, Watch, Work};
+use crate::connector::{Condition, Connector, Poolable, RetireReason, SlotId, Usage, Watch, Work};
 use crate::ledger::{Holding, Stage};
 use crate::observer::{Event, Observer};
 use crate::queue::{Lane, Ticket};
@@ -23,48 +23,38 @@ impl<C: Connector> State<C> {
         borrower: Borrower,
         waited: Option<Nanos>,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) {
         self.tick_by(now + self.settings.reclaim_after, effects);
-        let usage = self.ledger[id].watch().usage();
-        let (before, is_collected) = ((usage.busy_total, usage.statements), waited.is_none());
-        let holding = Holding { borrower, since: now, waited: waited.unwrap_or_default(), before, is_collected };
+        let (Usage { busy_total: busy_before, statements: statements_before, .. }, is_collected) =
+            (self.ledger[id].watch().usage(), waited.is_none());
+        let waited = waited.unwrap_or_default();
+        let holding = Holding { borrower, since: now, waited, busy_before, statements_before, is_collected };
         self.ledger.set_stage(id, Stage::Leased(holding));
-    }
-
-    pub fn holding_mut(&mut self, id: SlotId) -> Option<&mut Holding> {
-        self.ledger.holding_mut(id)
     }
 
     /// `None` if the pool has already taken the lease back. That keeps a slot from being freed twice.
     #[inline]
     fn take_holding(&mut self, id: SlotId, now: Moment) -> Option<Holding> {
-        self.holding_mut(id)?;
+        self.ledger.holding_mut(id)?;
         let Stage::Leased(holding) = self.ledger.set_stage(id, Stage::Idle) else { return None };
         self.order.unhold(&mut self.queue, &holding.borrower, now);
         Some(holding)
     }
 
-    /// The same, and it leaves the gates too. `is_finished` is `None` for a lease that says nothing of waste.
-    #[inline]
-    pub(super) fn end_lease(&mut self, id: SlotId, is_finished: Option<bool>, now: Moment) -> Option<Holding> {
+    /// The same, and it leaves the gates too.
+    pub(super) fn end_lease(&mut self, id: SlotId, now: Moment) -> Option<Holding> {
         let holding = self.take_holding(id, now)?;
-        if let Some(is_finished) = is_finished {
-            self.order.judge(&mut self.queue, &holding, is_finished, now);
-            for limit in holding.borrower.limits() {
-                self.gates.get(limit, &self.settings).order.judge(&mut self.queue, &holding, is_finished, now);
-            }
-        }
         self.leave_gates(&holding.borrower, usize::MAX, now);
         Some(holding)
     }
 
     /// A lease has been dropped.
     #[inline]
-    pub fn release(&mut self, connection: C::Connection, condition: Condition, now: Moment, effects: &mut Todo<C>) {
+    pub fn release(&mut self, connection: C::Connection, condition: Condition, now: Moment, effects: &mut Effects<C>) {
         let id = connection.slot();
         let is_finished = !matches!(condition, Condition::Abandoned | Condition::Unfit(RetireReason::Cancelled));
-        if !self.note_return(id, is_finished, now, effects) {
+        if !self.end_and_record(id, is_finished, now, effects) {
             return effects.drop_later(connection);
         }
         match condition {
@@ -87,14 +77,19 @@ impl<C: Connector> State<C> {
 
     /// False if the pool had already taken the lease back.
     #[inline]
-    fn note_return(&mut self, id: SlotId, is_finished: bool, now: Moment, effects: &mut Todo<C>) -> bool {
-        let Some(holding) = self.end_lease(id, Some(is_finished), now) else { return false };
+    fn end_and_record(&mut self, id: SlotId, is_finished: bool, now: Moment, effects: &mut Effects<C>) -> bool {
+        let Some(holding) = self.take_holding(id, now) else { return false };
+        self.order.judge(&mut self.queue, &holding, is_finished, now);
+        for limit in holding.borrower.limits() {
+            self.gates.get(limit, &self.settings).order.judge(&mut self.queue, &holding, is_finished, now);
+        }
+        self.leave_gates(&holding.borrower, usize::MAX, now);
         let slot = &mut self.ledger[id];
         let usage = slot.watch().usage();
         slot.last_used = now;
         // Only an answer from the server shows that the connection is alive. Being held shows nothing.
         if usage.last_active >= holding.since {
-            slot.trusted_until = usage.last_active + self.trusted_for;
+            slot.trusted_until = usage.last_active + self.settings.trusted_for;
             slot.ping_at = usage.last_active + self.settings.keepalive;
         }
         let event = Event::Released { slot: id, holding: &holding, watch: slot.watch(), is_finished };
@@ -103,8 +98,8 @@ impl<C: Connector> State<C> {
     }
 
     /// The holder keeps the connection for good, and the pool is free to replace it.
-    pub fn detach(&mut self, id: SlotId, now: Moment, effects: &mut Todo<C>) {
-        if self.note_return(id, true, now, effects) {
+    pub fn detach(&mut self, id: SlotId, now: Moment, effects: &mut Effects<C>) {
+        if self.end_and_record(id, true, now, effects) {
             self.tell(Event::Retired(RetireReason::Detached), now, effects);
             self.free(id, now, effects);
         }
@@ -119,7 +114,7 @@ impl<C: Connector> State<C> {
         timeout: Nanos,
         waker: &Waker,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) -> Option<(Ticket, Borrower)> {
         if self.is_closed {
             return None;
@@ -135,8 +130,8 @@ impl<C: Connector> State<C> {
     }
 
     /// Ends a connection while its holder still has it.
-    pub(super) fn take_back(&mut self, id: SlotId, reason: RetireReason, now: Moment, effects: &mut Todo<C>) {
-        let Some(holding) = self.end_lease(id, None, now) else { return };
+    pub(super) fn take_back(&mut self, id: SlotId, reason: RetireReason, now: Moment, effects: &mut Effects<C>) {
+        let Some(holding) = self.end_lease(id, now) else { return };
         let event = Event::TakenBack { slot: id, holding: &holding, watch: self.ledger[id].watch(), reason };
         effects.report(self.observer.observe(event, now));
         self.sever(id, reason, now, effects);

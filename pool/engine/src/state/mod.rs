@@ -25,19 +25,15 @@ use crate::pacing::Pacing;
 use crate::queue::Queue;
 use crate::semaphore::Semaphore;
 use crate::settings::Settings;
-use crate::time::{Moment, Nanos};
+use crate::time::Moment;
 use crate::view::{Status, View};
 
 pub(crate) type Answer<C> = Result<<C as Connector>::Connection, Refusal<C>>;
-/// What a transition leaves to be done after unlocking.
-type Todo<C> = Effects<<C as Connector>::Connection>;
 
 pub(crate) struct State<C: Connector> {
     settings: Settings,
-    /// From `settings.validation`, in the form that each release needs.
-    trusted_for: Nanos,
     semaphore: Semaphore,
-    ledger: Ledger<WatchOf<C>>,
+    pub ledger: Ledger<WatchOf<C>>,
     idle: Idle<C::Connection>,
     /// Every waiter. Each is also in one order: that of a gate, or else `order`.
     queue: Queue<Answer<C>>,
@@ -49,6 +45,8 @@ pub(crate) struct State<C: Connector> {
     is_closed: bool,
     /// When the housekeeper will next wake unless it is told otherwise.
     next_tick: Moment,
+    /// The waiters are not searched for late ones again before this.
+    next_search: Moment,
     jitter: fastrand::Rng,
     pub observer: C::Observer,
 }
@@ -56,7 +54,6 @@ pub(crate) struct State<C: Connector> {
 impl<C: Connector> State<C> {
     pub fn new(settings: Settings, observer: C::Observer, jitter: fastrand::Rng) -> Self {
         Self {
-            trusted_for: settings.validation.trusted_for(),
             semaphore: Semaphore::new(settings.max_size),
             ledger: Ledger::new(),
             idle: Idle::new(),
@@ -67,6 +64,7 @@ impl<C: Connector> State<C> {
             owes_connect: false,
             is_closed: false,
             next_tick: Moment::NEVER,
+            next_search: Moment::START,
             jitter,
             observer,
             settings,
@@ -76,7 +74,7 @@ impl<C: Connector> State<C> {
     /// Makes sure that the housekeeper wakes by `deadline`. Under load it is already due sooner, so
     /// this one comparison does the work of a timer for each borrow.
     #[inline]
-    fn tick_by(&mut self, deadline: Moment, effects: &mut Todo<C>) {
+    fn tick_by(&mut self, deadline: Moment, effects: &mut Effects<C>) {
         if deadline < self.next_tick {
             self.next_tick = deadline;
             effects.push(Effect::WakeHousekeeper);
@@ -84,13 +82,13 @@ impl<C: Connector> State<C> {
     }
 
     #[inline]
-    fn tell(&mut self, event: Event<'_, WatchOf<C>>, now: Moment, effects: &mut Todo<C>) {
+    fn tell(&mut self, event: Event<'_, WatchOf<C>>, now: Moment, effects: &mut Effects<C>) {
         effects.report(self.observer.observe(event, now));
     }
 
     /// A pool that has been made smaller than `min_idle` keeps all that it may.
     fn min_idle(&self) -> usize {
-        self.settings.min_idle.min(self.semaphore.limit())
+        self.settings.min_idle.min(self.semaphore.limit)
     }
 
     pub fn status(&self, now: Moment) -> Status {
@@ -105,7 +103,7 @@ impl<C: Connector> State<C> {
             waiting_at_limits,
             maintenance: counts.maintenance + counts.closing,
             connecting: counts.connecting,
-            max_size: self.semaphore.limit(),
+            max_size: self.semaphore.limit,
             min_idle: self.min_idle(),
             queue_mode: if is_in_spell { QueueMode::NewestFirst } else { QueueMode::OldestFirst },
         }

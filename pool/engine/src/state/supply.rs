@@ -1,12 +1,11 @@
 //! The transitions by which connections come and go: a job ends, a connection retires, the pool is resized or closed.
 
-use super::{State, Todo};
+use super::{Effects, State};
 use crate::acquire::Refusal;
 use crate::connector::{Connector, Poolable, RetireReason, SlotId, Work};
 use crate::effects::{Effect, Job};
 use crate::ledger::Stage;
 use crate::observer::Event;
-use crate::settings::Validation;
 use crate::time::{Moment, Nanos};
 
 /// How long a waiter relies on a ping or a clean-up before the pool tries something else as well. That is
@@ -16,9 +15,9 @@ const MAINTENANCE_DUE: Nanos = Nanos::millis(250);
 const AFTER_LOST_JOB: Nanos = Nanos::millis(20);
 
 impl<C: Connector> State<C> {
-    pub fn connected(&mut self, connection: C::Connection, now: Moment, effects: &mut Todo<C>) {
-        // Without jitter, connections that were opened together would all expire together. The jitter only
-        // shortens a lifetime, since a longer one could pass a limit of the server's.
+    pub fn connected(&mut self, connection: C::Connection, now: Moment, effects: &mut Effects<C>) {
+        // Without jitter, connections that were opened together would all expire together. A tenth spreads them
+        // over minutes. It only shortens a lifetime, since a longer one could pass a limit of the server's.
         let lifetime = match self.settings.max_lifetime {
             Nanos::FOREVER => Nanos::FOREVER,
             limit => limit - Nanos(self.jitter.u64(..=limit.over(10).0)),
@@ -27,19 +26,20 @@ impl<C: Connector> State<C> {
         let took = now - slot.created;
         (slot.watch, slot.expires, slot.last_used) = (Some(connection.watch()), now + lifetime, now);
         self.tell(Event::Connected { took }, now, effects);
-        self.pacing.succeeded(self.order.waiting() > 1);
+        // One of the waiters is about to get this connection.
+        effects.drop_later(self.pacing.succeeded(self.order.waiting() > 1));
         self.place_checked(connection, now, effects);
         self.dispatch(now, effects);
     }
 
     /// Usually the waiters go on waiting. `free` ends in `dispatch`, which tries again after a pause.
-    pub fn connect_failed(&mut self, id: SlotId, error: C::Error, now: Moment, effects: &mut Todo<C>) {
+    pub fn connect_failed(&mut self, id: SlotId, error: C::Error, now: Moment, effects: &mut Effects<C>) {
         self.tell(Event::ConnectFailed, now, effects);
         // Open connections go on working after a password has changed, so waiters can wait for those.
         if C::is_permanent(&error) && self.ledger.counts().live() == 0 {
             self.refuse_all(|| Refusal::Connect(error.clone()), now, effects);
         }
-        self.pacing.failed(Some(error), now);
+        effects.drop_later(self.pacing.failed(Some(error), now));
         self.free(id, now, effects);
     }
 
@@ -48,7 +48,7 @@ impl<C: Connector> State<C> {
         connection: C::Connection,
         work: Work,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) {
         // A connection that is being verified is probably dead, so no waiter relies on it.
         let due = (work != Work::Verify).then_some(now + MAINTENANCE_DUE);
@@ -64,7 +64,7 @@ impl<C: Connector> State<C> {
         work: Work,
         outcome: Result<(), RetireReason>,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) {
         // Pings that no caller asked for must not keep an unused connection from its idle timeout.
         if !matches!(work, Work::Upkeep | Work::Verify) {
@@ -83,7 +83,7 @@ impl<C: Connector> State<C> {
         connection: C::Connection,
         reason: RetireReason,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) {
         // A second report of the same failover must not retire the new server's connections.
         let is_old_news = self.ledger[connection.slot()].retire_on_return.is_some() && reason == RetireReason::Failover;
@@ -94,26 +94,27 @@ impl<C: Connector> State<C> {
     }
 
     /// Acts on what one connection's trouble says about the others.
-    pub(super) fn learn_from(&mut self, reason: RetireReason, now: Moment, effects: &mut Todo<C>) {
+    pub(super) fn learn_from(&mut self, reason: RetireReason, now: Moment, effects: &mut Effects<C>) {
         match reason {
             RetireReason::Broken | RetireReason::Unresponsive => self.verify_idle(now, effects),
             RetireReason::Failover => self.retire_all(reason, now, effects),
+            // Only a new connection can show where the host's name leads now.
             RetireReason::ReadOnly => self.owes_connect = true,
             // A clean-up that fails once may fail every time, and each failure costs a connect.
-            RetireReason::Unclean => self.pacing.failed(None, now),
+            RetireReason::Unclean => effects.drop_later(self.pacing.failed(None, now)),
             _ => {}
         }
     }
 
     /// Connections seldom die alone. Checking the idle ones side by side costs one timeout, where finding them
     /// one borrow at a time would cost one each.
-    pub(super) fn verify_idle(&mut self, now: Moment, effects: &mut Todo<C>) {
-        if self.settings.validation != Validation::Off {
+    pub(super) fn verify_idle(&mut self, now: Moment, effects: &mut Effects<C>) {
+        if self.settings.validates {
             self.idle.take_all().into_iter().for_each(|it| self.start_maintenance(it, Work::Verify, now, effects));
         }
     }
 
-    pub fn retire_all(&mut self, reason: RetireReason, now: Moment, effects: &mut Todo<C>) {
+    pub fn retire_all(&mut self, reason: RetireReason, now: Moment, effects: &mut Effects<C>) {
         for id in self.ledger.ids() {
             self.ledger[id].retire_on_return = Some(reason);
         }
@@ -126,7 +127,7 @@ impl<C: Connector> State<C> {
         connection: C::Connection,
         reason: RetireReason,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) {
         self.ledger.set_stage(connection.slot(), Stage::Closing);
         self.tell(Event::Retired(reason), now, effects);
@@ -140,43 +141,43 @@ impl<C: Connector> State<C> {
     }
 
     /// Retires a connection that its holder still has. The lease must have been ended already.
-    pub(super) fn sever(&mut self, id: SlotId, reason: RetireReason, now: Moment, effects: &mut Todo<C>) {
+    pub(super) fn sever(&mut self, id: SlotId, reason: RetireReason, now: Moment, effects: &mut Effects<C>) {
         self.ledger.set_stage(id, Stage::Closing);
         self.tell(Event::Retired(reason), now, effects);
         effects.push(Effect::Spawn(Job::Sever(id, self.ledger[id].watch().clone())));
     }
 
     /// A slot's connection is gone, so its permit can serve another.
-    pub fn free(&mut self, id: SlotId, now: Moment, effects: &mut Todo<C>) {
+    pub fn free(&mut self, id: SlotId, now: Moment, effects: &mut Effects<C>) {
         self.remove_slot(id, effects);
         self.dispatch(now, effects);
     }
 
     /// A job panicked, or was dropped because its runtime is shutting down. A new job started from here
     /// could land on that runtime and be dropped too, so the housekeeper starts it instead.
-    pub fn job_lost(&mut self, id: SlotId, now: Moment, effects: &mut Todo<C>) {
+    pub fn job_lost(&mut self, id: SlotId, now: Moment, effects: &mut Effects<C>) {
         self.remove_slot(id, effects);
         self.tick_by(now + AFTER_LOST_JOB, effects);
     }
 
-    fn remove_slot(&mut self, id: SlotId, effects: &mut Todo<C>) {
+    fn remove_slot(&mut self, id: SlotId, effects: &mut Effects<C>) {
         self.semaphore.give_back(self.ledger.remove(id));
         self.note_if_emptied(effects);
     }
 
-    pub fn resize(&mut self, max_size: usize, now: Moment, effects: &mut Todo<C>) {
-        self.semaphore.set_limit(max_size);
+    pub fn resize(&mut self, max_size: usize, now: Moment, effects: &mut Effects<C>) {
+        self.semaphore.limit = max_size;
         self.sweep_idle(now, effects);
     }
 
-    pub fn close(&mut self, now: Moment, effects: &mut Todo<C>) {
+    pub fn close(&mut self, now: Moment, effects: &mut Effects<C>) {
         self.is_closed = true;
         self.refuse_all(|| Refusal::Closed, now, effects);
         self.retire_all(RetireReason::Closed, now, effects);
         self.note_if_emptied(effects);
     }
 
-    fn note_if_emptied(&self, effects: &mut Todo<C>) {
+    fn note_if_emptied(&self, effects: &mut Effects<C>) {
         if self.is_closed && self.semaphore.taken() == 0 {
             effects.push(Effect::Emptied);
         }

@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use super::{Answer, State, Todo};
+use super::{Answer, Effects, State};
 use crate::acquire::Refusal;
 use crate::borrower::Borrower;
 use crate::connector::{Connector, Poolable};
@@ -13,8 +13,9 @@ use crate::time::{Moment, Nanos};
 impl<C: Connector> State<C> {
     /// The fast path: the top idle connection, if it is fit to lend, nobody is ahead, and no limit is full.
     #[inline]
-    pub fn try_acquire(&mut self, borrower: &Borrower, now: Moment, effects: &mut Todo<C>) -> Option<C::Connection> {
-        let is_held_back = self.order.waiting() > 0 || borrower.limits().any(|it| self.gates.queue_at(it).is_some());
+    pub fn try_acquire(&mut self, borrower: &Borrower, now: Moment, effects: &mut Effects<C>) -> Option<C::Connection> {
+        let is_held_back =
+            self.order.waiting() > 0 || borrower.limits().any(|it| self.gates.waiting_if_full(it).is_some());
         if is_held_back || !self.is_lendable(self.idle.top()?, now) {
             return None;
         }
@@ -35,7 +36,7 @@ impl<C: Connector> State<C> {
 
     /// However low `max_waiters` is, a caller for whom the pool has room may wait for a connect or a ping.
     fn is_queue_full(&self) -> bool {
-        let room = self.semaphore.limit().saturating_sub(self.ledger.counts().leased);
+        let room = self.semaphore.limit.saturating_sub(self.ledger.counts().leased);
         self.order.waiting() >= self.settings.max_waiters.max(room)
     }
 
@@ -47,10 +48,10 @@ impl<C: Connector> State<C> {
         timeout: Nanos,
         waker: &Waker,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) -> Result<Ticket, Refusal<C>> {
         // Each limit has `max_waiters` to itself, or a flood behind one would have everybody else refused.
-        let full_limit = borrower.limits().find_map(|limit| Some((limit.most, self.gates.queue_at(limit)?)));
+        let full_limit = borrower.limits().find_map(|limit| Some((limit.most, self.gates.waiting_if_full(limit)?)));
         let (refusal, outcome) = match full_limit {
             _ if self.is_closed => (Refusal::Closed, Outcome::Failed),
             Some((most, waiting)) if most == 0 || waiting >= self.settings.max_waiters => {
@@ -75,7 +76,7 @@ impl<C: Connector> State<C> {
         timeout: Nanos,
         waker: &Waker,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) -> Ticket {
         let (deadline, progress) = (now + timeout, Progress::Waiting(waker.clone()));
         self.tick_by(deadline, effects);
@@ -87,7 +88,7 @@ impl<C: Connector> State<C> {
     #[inline]
     pub(super) fn advance(&mut self, ticket: Ticket, now: Moment) {
         while let Some(limit) = self.queue[ticket].next_limit().cloned() {
-            if self.gates.queue_at(&limit).is_some() {
+            if self.gates.waiting_if_full(&limit).is_some() {
                 return self.gates.get(&limit, &self.settings).order.join(&mut self.queue, ticket, Lane::Fresh, now);
             }
             self.gates.pass(&limit, &self.queue[ticket].borrower, &self.settings);
@@ -120,7 +121,7 @@ impl<C: Connector> State<C> {
 
     /// Leaves an answer in a waiter's node, and wakes its task to collect it.
     #[inline]
-    pub(super) fn answer(&mut self, ticket: Ticket, answer: Answer<C>, now: Moment, effects: &mut Todo<C>) {
+    pub(super) fn answer(&mut self, ticket: Ticket, answer: Answer<C>, now: Moment, effects: &mut Effects<C>) {
         let outcome = match &answer {
             Ok(_) => Outcome::Acquired,
             Err(Refusal::TimedOut { .. }) => Outcome::TimedOut,
@@ -134,12 +135,12 @@ impl<C: Connector> State<C> {
         }
     }
 
-    pub(super) fn refuse(&mut self, ticket: Ticket, refusal: Refusal<C>, now: Moment, effects: &mut Todo<C>) {
+    pub(super) fn refuse(&mut self, ticket: Ticket, refusal: Refusal<C>, now: Moment, effects: &mut Effects<C>) {
         self.give_up_place(ticket, now);
         self.answer(ticket, Err(refusal), now, effects);
     }
 
-    pub(super) fn refuse_all(&mut self, refusal: impl Fn() -> Refusal<C>, now: Moment, effects: &mut Todo<C>) {
+    pub(super) fn refuse_all(&mut self, refusal: impl Fn() -> Refusal<C>, now: Moment, effects: &mut Effects<C>) {
         for ticket in Vec::from_iter(self.queue.waiting().map(|(ticket, _)| ticket)) {
             self.refuse(ticket, refusal(), now, effects);
         }
@@ -147,7 +148,7 @@ impl<C: Connector> State<C> {
 
     /// A waiter's task has been polled. `Ready` uses up the ticket.
     #[inline]
-    pub fn collect(&mut self, ticket: Ticket, waker: &Waker, effects: &mut Todo<C>) -> Poll<Answer<C>> {
+    pub fn collect(&mut self, ticket: Ticket, waker: &Waker, effects: &mut Effects<C>) -> Poll<Answer<C>> {
         if let Progress::Waiting(stored) = &mut self.queue[ticket].progress {
             // A future can move from one task to another, and must then be woken in the new one.
             if !stored.will_wake(waker) {
@@ -156,7 +157,7 @@ impl<C: Connector> State<C> {
             return Poll::Pending;
         }
         let Progress::Answered(answer) = self.queue.remove(ticket).progress else { unreachable!("it was not waiting") };
-        if let Some(holding) = answer.as_ref().ok().and_then(|connection| self.holding_mut(connection.slot())) {
+        if let Some(holding) = answer.as_ref().ok().and_then(|connection| self.ledger.holding_mut(connection.slot())) {
             holding.is_collected = true;
         }
         Poll::Ready(answer)
@@ -168,7 +169,7 @@ impl<C: Connector> State<C> {
         ticket: Ticket,
         outcome: Outcome,
         now: Moment,
-        effects: &mut Todo<C>,
+        effects: &mut Effects<C>,
     ) -> Option<Progress<Answer<C>>> {
         if let Progress::Waiting(_) = self.queue[ticket].progress {
             self.give_up_place(ticket, now);
@@ -177,7 +178,7 @@ impl<C: Connector> State<C> {
         let remains = match self.queue.remove(ticket).progress {
             // It was served, but its task never ran again. Nobody else knows of this connection, so
             // unless it is passed on here, the next waiter sleeps beside a free slot.
-            Progress::Answered(Ok(connection)) if self.end_lease(connection.slot(), None, now).is_some() => {
+            Progress::Answered(Ok(connection)) if self.end_lease(connection.slot(), now).is_some() => {
                 self.place(connection, now, effects);
                 None
             }

@@ -14,7 +14,7 @@ use shuttle::future::block_on;
 use shuttle::thread::{self, JoinHandle};
 
 use super::{Server, borrower};
-use crate::{Acquire, Condition, Moment, Nanos, Place, QueueMode, Refusal, Runtime, Settings, Shared};
+use crate::{Acquire, Condition, Moment, Nanos, Place, QueueMode, Refusal, Runtime, Shared};
 
 const SCHEDULES: usize = 500;
 
@@ -56,8 +56,7 @@ fn explore(max_size: usize, scenario: fn(&Pool)) {
     let mut config = shuttle::Config::default();
     config.stack_size = 1 << 20;
     shuttle::Runner::new(scheduler, config).run(move || {
-        let pool: Pool =
-            Shared::new(Settings { max_size, ..Settings::default() }, Threads::default(), |_| Default::default());
+        let pool: Pool = Shared::new(super::settings::settings(max_size), Threads::default(), |_| Default::default());
         scenario(&pool);
         assert!(block_on(pool.close(Nanos::FOREVER)).is_none());
         assert!(pool.connector.opened.load(Relaxed) <= max_size);

@@ -128,7 +128,7 @@ impl Harness {
         }
     }
 
-    fn step<T>(&mut self, transition: impl FnOnce(&mut State, Moment, &mut Effects<Connection>) -> T) -> T {
+    fn step<T>(&mut self, transition: impl FnOnce(&mut State, Moment, &mut Effects<Arc<Server>>) -> T) -> T {
         let mut effects = Effects::new();
         let result = transition(&mut self.state, self.now, &mut effects);
         self.state.assert_invariants();
@@ -359,7 +359,7 @@ fn capacity_gauges_and_order_hold_in_both_modes_and_no_waiter_is_stranded() {
                 idle_timeout: Nanos::seconds(3),
                 keepalive: Nanos::seconds(1),
                 reclaim_after: if reclaim { Nanos::millis(1_500) } else { Nanos::FOREVER },
-                ..Settings::default()
+                ..super::settings::settings(1)
             });
             events.into_iter().for_each(|event| harness.apply(event));
             harness.wind_down();

@@ -2,6 +2,9 @@
 
 mod interleavings;
 mod invariants;
+mod settings;
+
+use crate::{Nanos, QueueOrder, Settings};
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;

@@ -241,7 +241,7 @@ pub struct Pool(pub Arc<Shared<Fake>>, Paused);
 
 impl Pool {
     pub fn new(max_size: usize, adjust: impl FnOnce(&mut Settings)) -> Self {
-        let (mut settings, runtime) = (Settings { max_size, ..Settings::default() }, Paused(Instant::now()));
+        let (mut settings, runtime) = (crate::settings::settings(max_size), Paused(Instant::now()));
         adjust(&mut settings);
         Self(Shared::new(settings, runtime, |_| Default::default()), runtime)
     }

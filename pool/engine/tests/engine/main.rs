@@ -5,4 +5,8 @@ mod fake;
 mod lifetime;
 mod limits;
 mod queueing;
+#[path = "../../src/tests/settings.rs"]
+mod settings;
 mod supply;
+
+use pgweir_engine::{Nanos, QueueOrder, Settings};

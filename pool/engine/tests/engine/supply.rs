@@ -1,7 +1,7 @@
 //! Opening connections, and finding dead ones.
 
 use futures_util::future::join_all;
-use pgweir_engine::{Condition, Nanos, Refusal, RetireReason, Validation};
+use pgweir_engine::{Condition, Nanos, Refusal, RetireReason};
 use tokio::time::{Instant, sleep};
 
 use crate::fake::{Fault, Pool, millis};
@@ -67,13 +67,13 @@ async fn a_connect_that_hangs_does_not_stop_the_next() {
 
 #[tokio::test(start_paused = true)]
 async fn each_kind_of_validation_pings_when_it_says() {
-    for (validation, pings) in [(Validation::Off, 0), (Validation::default(), 1), (Validation::Always, 2)] {
-        let pool = Pool::new(1, |settings| settings.validation = validation);
+    for (trusted_for, pings) in [(Nanos::FOREVER, 0), (Nanos::millis(500), 1), (Nanos::ZERO, 2)] {
+        let pool = Pool::new(1, |settings| settings.trusted_for = trusted_for);
         for pause in [100, 600, 0] {
             pool.spawn_job(millis(1)).await.unwrap();
             sleep(millis(pause)).await;
         }
-        assert_eq!(pool.world().pings, pings, "{validation:?}");
+        assert_eq!(pool.world().pings, pings, "{trusted_for:?}");
     }
 }
 

@@ -78,7 +78,7 @@ impl Dialer {
     /// A connection, with what is known of its server.
     pub async fn connect(self: &Arc<Self>, purpose: Purpose) -> Result<(Connection, Arc<Survey>), Error> {
         let mut race = Race::new(self);
-        while let Some((place, session)) = Box::pin(race.run()).await {
+        while let Some((place, session)) = Box::pin(race.next_winner()).await {
             match Box::pin(self.limited(self.set_up(place.host, session, purpose))).await {
                 Ok(connected) => return Ok(connected),
                 Err(failure) => race.error.append(ConnectError::single(&self.config.hosts[place.host], failure)),

@@ -20,6 +20,9 @@ use crate::pg::wire::dial::Peer;
 
 /// A place that has used up its head start is tried last for this long, so that only one connect pays for it.
 const SHUNNED_FOR: Duration = Duration::from_secs(40);
+/// While only silent addresses are left, the names are looked up and the others are tried again this often. A
+/// standby may have been promoted meanwhile, and this connect holds one of the pool's permits.
+const START_OVER_AFTER: Duration = Duration::from_millis(400);
 
 /// A host, by its position in the connection string, and one of its addresses once its name has been looked up.
 #[derive(Clone, PartialEq, Eq)]
@@ -37,29 +40,38 @@ pub(super) struct Race<'dialer> {
     dialer: &'dialer Arc<Dialer>,
     /// Each with whether errors need its address to tell it from the host's others.
     untried: VecDeque<(Place, bool)>,
+    /// The addresses that have won, and whose sessions then could not be set up.
+    spent: Vec<Place>,
     pub error: ConnectError,
 }
 
 impl<'dialer> Race<'dialer> {
     pub fn new(dialer: &'dialer Arc<Dialer>) -> Self {
-        let mut race = Self { dialer, untried: VecDeque::new(), error: ConnectError::default() };
-        race.try_next((0..dialer.config.hosts.len()).map(|host| Place { host, peer: None }).collect());
-        race
+        Self { dialer, untried: VecDeque::new(), spent: Vec::new(), error: ConnectError::default() }
     }
 
-    fn try_next(&mut self, mut places: Vec<Place>) {
+    fn try_next(&mut self, mut places: Vec<Place>, in_flight: &[Place]) {
         if self.dialer.config.shuffle_hosts {
             fastrand::shuffle(&mut places);
         }
         let are_several = places.len() > 1;
+        places.retain(|place| !in_flight.contains(place) && !self.spent.contains(place));
         places.into_iter().rev().for_each(|place| self.untried.push_front((place, are_several)));
     }
 
-    /// The first session that will do. Without one, `error` says what happened at each place.
-    pub async fn run(&mut self) -> Option<(Place, LoggedIn)> {
-        let (dialer, mut running) = (self.dialer, FuturesUnordered::new());
+    /// The best session at an address that has not won before. Without one, `error` says what happened at each.
+    pub async fn next_winner(&mut self) -> Option<(Place, LoggedIn)> {
+        self.untried.clear();
+        self.run().await.inspect(|(place, _)| self.spent.push(place.clone()))
+    }
+
+    async fn run(&mut self) -> Option<(Place, LoggedIn)> {
+        let (dialer, mut running, mut in_flight, started) =
+            (self.dialer, FuturesUnordered::new(), Vec::new(), Instant::now());
+        let hosts = || (0..dialer.config.hosts.len()).map(|host| Place { host, peer: None }).collect();
         // Under `prefer-standby`, a primary is kept while the other places have their turn.
         let (mut second_best, mut head_start) = (None, dialer.head_start);
+        self.try_next(hosts(), &in_flight);
         loop {
             let is_shunned = |place: &Place| {
                 let mut silent = dialer.silent.lock();
@@ -69,15 +81,21 @@ impl<'dialer> Race<'dialer> {
             let first_choice = self.untried.iter().position(|(place, _)| !is_shunned(place));
             let next = self.untried.remove(first_choice.unwrap_or(0));
             running.extend(next.clone().map(|(place, is_one_of_several)| ask(dialer, place, is_one_of_several)));
+            in_flight.extend(next.clone().map(|(place, _)| place));
             let patience = match first_choice {
                 Some(_) => head_start,
                 None if next.is_some() || second_best.is_some() => Duration::ZERO,
-                None => Duration::MAX,
+                None if self.error.permanent || started.elapsed() >= dialer.context.connect_timeout => Duration::MAX,
+                None => START_OVER_AFTER,
             };
             let (place, answer) = match timeout(patience, running.next()).await {
                 Ok(Some(answered)) => answered,
                 Ok(None) => return second_best,
-                Err(_) if next.is_none() => return second_best,
+                Err(_) if next.is_none() && second_best.is_some() => return second_best,
+                Err(_) if next.is_none() => {
+                    self.try_next(hosts(), &in_flight);
+                    continue;
+                }
                 Err(_) => {
                     // Halving keeps the sum under two head starts, however many places are silent.
                     head_start -= patience / 2;
@@ -86,12 +104,16 @@ impl<'dialer> Race<'dialer> {
                     continue;
                 }
             };
+            in_flight.retain(|other| *other != place);
             if answer.is_ok() {
                 dialer.silent.lock().retain(|(other, _)| *other != place);
             }
             match answer {
                 Ok(Answer::Addresses(peers)) if !self.error.permanent => {
-                    self.try_next(peers.into_iter().map(|peer| Place { peer: Some(peer), ..place }).collect());
+                    self.try_next(
+                        peers.into_iter().map(|peer| Place { peer: Some(peer), ..place }).collect(),
+                        &in_flight,
+                    );
                 }
                 Ok(Answer::Addresses(_)) => {}
                 Ok(Answer::Session(session))

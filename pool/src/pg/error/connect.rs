@@ -145,6 +145,7 @@ impl ConnectError {
 
     pub fn append(&mut self, later: Self) {
         self.permanent |= later.permanent;
+        self.attempts.retain(|(place, _)| later.attempts.iter().all(|(again, _)| again != place));
         self.attempts.extend(later.attempts);
     }
 
