@@ -5,7 +5,7 @@
 pub mod charts;
 pub mod child;
 pub mod flags;
-mod http;
+pub(crate) mod http;
 mod load;
 pub mod race;
 mod rival;

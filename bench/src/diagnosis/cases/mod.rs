@@ -6,6 +6,7 @@ mod lookalikes;
 mod misleading;
 mod quiet;
 mod supply;
+mod web;
 
 use std::ops::Range;
 
@@ -71,7 +72,7 @@ pub(super) fn all(each: u32, seed: u64) -> Vec<Case> {
     let mut seeds = fastrand::Rng::with_seed(seed);
     let causes = (0..each).flat_map(|_| FAULTS.into_iter().chain([Cause::Healthy]));
     let drawn = causes.map(|cause| Drawn::new(cause, seeds.u32(..).into()).into_case());
-    [incidents::all(), supply::all(), quiet::all(), lookalikes::all(), misleading::all()]
+    [incidents::all(), supply::all(), quiet::all(), lookalikes::all(), misleading::all(), web::all()]
         .into_iter()
         .flatten()
         .chain(drawn)
