@@ -125,8 +125,20 @@ fn every_make_target_that_a_page_names_is_in_the_help() {
 /// The engine is a crate of its own, so the compiler keeps it apart. Nothing does that for folders.
 #[test]
 fn each_folder_of_the_connection_uses_only_those_below_it() {
-    let layers =
-        ["config", "tls", "redact", "text", "error", "wire", "driver", "statements", "reuse", "query", "connect"];
+    let layers = [
+        "clock",
+        "config",
+        "tls",
+        "redact",
+        "text",
+        "error",
+        "wire",
+        "driver",
+        "statements",
+        "reuse",
+        "query",
+        "connect",
+    ];
     let word = |text: &str| text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default().to_owned();
     for (height, folder) in layers.iter().enumerate() {
         let file = root().join(format!("pool/src/pg/{folder}.rs"));

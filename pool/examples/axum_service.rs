@@ -9,7 +9,8 @@
 //!
 //! Any of the pool's settings can be a variable, such as `DB_MAX_SIZE`. `LISTEN` is the address to serve on.
 
-use std::time::Duration;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use axum::body::Body;
@@ -99,16 +100,36 @@ async fn migrate(pool: &Pool) -> Result<(), pgweir::Error> {
 }
 
 fn routes(pool: &Pool, health: &Pool, changes: broadcast::WeakSender<Change>) -> Router {
-    // Each route gets a view of the one pool, with a label for its reports and a deadline over its wait and its SQL.
-    let view = |label, millis| pool.labelled(label).within(Duration::from_millis(millis));
+    // Each route gets a view of the one pool, with a label for the fair queue and for reports.
+    let route = |label, millis| Route { pool: pool.labelled(label), allowed: Duration::from_millis(millis) };
+    // An export holds its connection for as long as its client takes, so exports may have only half of them.
+    let exports = route("GET /export", 600_000);
+    let exports = Route { pool: exports.pool.limited(pool.status().max_size.div_ceil(2)), ..exports };
     Router::new()
-        .route("/notes", post(add_notes).with_state(view("POST /notes", 3_000)))
-        .route("/notes/{id}", get(read_note).with_state(view("GET /notes/{id}", 1_000)))
-        .route("/export", get(export).with_state(view("GET /export", 600_000)))
+        .route("/notes", post(add_notes).with_state(route("POST /notes", 3_000)))
+        .route("/notes/{id}", get(read_note).with_state(route("GET /notes/{id}", 1_000)))
+        .route("/export", get(export).with_state(exports))
         .route("/events", get(events).with_state(changes))
         .route("/health", get(check_health).with_state(health.within(Duration::from_secs(2))))
         .route("/metrics", get(metrics).with_state(pool.clone()))
         .layer(middleware::from_fn(trace))
+}
+
+#[derive(Clone)]
+struct Route {
+    pool: Pool,
+    allowed: Duration,
+}
+
+/// The pool for one request. All its waits and all its SQL share one deadline.
+struct Database(Pool);
+
+impl FromRequestParts<Route> for Database {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(_: &mut Parts, route: &Route) -> Result<Self, Infallible> {
+        Ok(Self(route.pool.until(Instant::now() + route.allowed)))
+    }
 }
 
 /// The pool's spans, and any warning of a leak, appear inside this one.
@@ -147,7 +168,7 @@ struct Note {
 
 /// If the client hangs up, axum drops this at any await. The pool then rolls the transaction back.
 async fn add_notes(
-    State(pool): State<Pool>,
+    Database(pool): Database,
     tenant: Tenant,
     Json(bodies): Json<Vec<String>>,
 ) -> Result<Json<Vec<Note>>, Failure> {
@@ -158,7 +179,7 @@ async fn add_notes(
     Ok(Json(notes))
 }
 
-async fn read_note(State(pool): State<Pool>, tenant: Tenant, Path(id): Path<i64>) -> Result<Response, Failure> {
+async fn read_note(Database(pool): Database, tenant: Tenant, Path(id): Path<i64>) -> Result<Response, Failure> {
     let mut transaction = tenant.transaction(&pool).read_only(true).start().await?;
     Ok(match transaction.query_opt("select id, body from notes where id = $1", &[&id]).await? {
         Some(row) => Json(Note::from_row(&row)?).into_response(),
@@ -167,7 +188,7 @@ async fn read_note(State(pool): State<Pool>, tenant: Tenant, Path(id): Path<i64>
 }
 
 /// One note to a line, in constant memory. The body owns the lease, and reads only as fast as the client does.
-async fn export(State(pool): State<Pool>, tenant: Tenant) -> Result<Response, Failure> {
+async fn export(Database(pool): Database, tenant: Tenant) -> Result<Response, Failure> {
     let rows = tenant.transaction(&pool).query_stream("select id, body from notes order by id", &[]).await?;
     let lines = rows.map(|row| {
         // The status has been sent by now. An error cuts the body short, in a way that the client can tell.
