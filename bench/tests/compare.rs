@@ -13,14 +13,19 @@ fn briefly(only: &str) -> Options {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_workload_gives_a_ratio_within_its_range() {
-    let against_peers = "overload,cycle-1,handoff,point-str,point-tls,point-pgbouncer,point-clean,point-pgbench,\
-                         rows-1000,txn-str,batched-best,wide-rows,copy-in,connect-tls";
-    let names = &format!("{against_peers},within,run,query-as,owned-stream");
+    let against_peers = "overload,isolation,cycle-1,handoff,point-str,point-tls,point-pgbouncer,point-clean,point-pgbench,\
+                         rows-1000,function,write-str,txn-str,batched-best,wide-rows,copy-in,connect-tls";
+    let names = &format!("{against_peers},within,run,query-as,owned-stream,until");
     let report = run(briefly(names)).await.unwrap();
-    assert!(report.closing_words().unwrap().contains("Of 14 workloads") && report.verdict() == Verdict::Pass);
+    assert!(
+        report.closing_words().unwrap().contains("Of 10 workloads against deadpool")
+            && report.verdict() == Verdict::Pass
+    );
     let page = report.to_html();
     let chart = &page[..page.find("</svg>").unwrap()];
-    assert!(against_peers.split(',').all(|name| chart.contains(&format!("{name}, against"))));
+    assert!(
+        ["Insert a row, as text", "through PgBouncer (deadpool query_typed)"].iter().all(|row| chart.contains(row))
+    );
     let summary = report.to_json();
     let workloads = summary["workloads"].as_array().unwrap();
     assert_eq!(

@@ -1,10 +1,10 @@
 //! pgweir's conveniences, each beside the plain call that it wraps.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::field::{Address, POINT, THOUSAND, UPDATE, check_item, check_items, each_key, item};
+use super::field::{Address, POINT, POOL_SIZE, THOUSAND, UPDATE, check_item, check_items, each_key, item};
 use super::race::Contestant;
 
 fn plain_read(at: &Address, sql: &'static str, count: usize) -> Result<Contestant> {
@@ -25,6 +25,14 @@ fn plain_transaction(at: &Address) -> Result<Contestant> {
 pub async fn within(at: &Address) -> Result<Vec<Contestant>> {
     let viewed = each_key!("pgweir", at.pgweir().build()?, |pool, key| {
         let view = pool.labelled("GET /items").within(Duration::from_secs(5));
+        check_items!(key, 1, view.query(POINT, &[&key]).await?)
+    });
+    Ok(vec![viewed, plain_read(at, POINT, 1)?])
+}
+
+pub async fn until(at: &Address) -> Result<Vec<Contestant>> {
+    let viewed = each_key!("pgweir", at.pgweir().build()?.limited(POOL_SIZE), |pool, key| {
+        let view = pool.until(Instant::now() + Duration::from_secs(5));
         check_items!(key, 1, view.query(POINT, &[&key]).await?)
     });
     Ok(vec![viewed, plain_read(at, POINT, 1)?])

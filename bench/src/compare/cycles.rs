@@ -4,6 +4,7 @@ use std::hint::black_box;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use pgweir::QueueOrder;
 use sqlx::Executor;
 use tokio::task::yield_now;
 
@@ -79,4 +80,20 @@ pub async fn large_pool(at: &Address) -> Result<Vec<Contestant>> {
         }));
     }
     Ok(contestants)
+}
+
+/// Hand-offs between many lines, against the same in arrival order, which has no lines to rank.
+pub async fn many_lines(at: &Address) -> Result<Vec<Contestant>> {
+    let contestant = |name, order| {
+        let pool = at.pgweir().queue_order(order).acquire_timeout(None).build()?;
+        let views: std::sync::Arc<[_]> = (0..1_000).map(|label| pool.labelled(label.to_string())).collect();
+        Ok(Contestant::new(name, views, |views, mut meter| async move {
+            while let Some(key) = meter.next() {
+                let _held = views[key as usize % views.len()].acquire().await?;
+                yield_now().await;
+            }
+            Ok(())
+        }))
+    };
+    [contestant("pgweir", QueueOrder::Adaptive), contestant("arrival order", QueueOrder::Fifo)].into_iter().collect()
 }

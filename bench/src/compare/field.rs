@@ -21,6 +21,8 @@ pub const POOL_SIZE: usize = 5;
 
 pub const POINT: &str = "select id, name, price, stocked from items where id = $1";
 pub const THOUSAND: &str = "select id, name, price, stocked from items where id >= $1 and id < $1 + 1000 order by id";
+pub const FUNCTION: &str = "select id, name, price, stocked from checked_item($1)";
+pub const INSERT: &str = "insert into events values ($1, $2)";
 pub const UPDATE: &str = "update counters set count = count + 1 where id = $1";
 
 /// One way to reach the server.
@@ -63,7 +65,16 @@ impl Field {
             "create table items (id int4 primary key, name text, price float8, stocked bool);
              insert into items select n, 'item ' || n, n / 4.0, n % 2 = 0 from generate_series(1, {KEYS} + 1000) n;
              create table counters (id int4 primary key, count int8) with (fillfactor = 50);
-             insert into counters select n, 0 from generate_series(1, {KEYS}) n"
+             insert into counters select n, 0 from generate_series(1, {KEYS}) n;
+             create table events (item int4, note text);
+             create function checked_item(key int4) returns items language plpgsql as $$
+               declare item items; counted int8; next_price float8;
+               begin
+                 select * into strict item from items where id = key;
+                 select count into strict counted from counters where id = key;
+                 select price into strict next_price from items where id = key + 1;
+                 return item;
+               end $$"
         );
         connection.batch_execute(&create).await?;
         connection.batch_execute("vacuum (freeze, analyze)").await?;
@@ -134,7 +145,11 @@ impl Address {
     }
 
     pub fn deadpool(&self, setup: Setup) -> Result<deadpool_postgres::Pool> {
-        setup.pool(&self.their_url, POOL_SIZE, self.tls.clone())
+        self.deadpool_of(POOL_SIZE, setup)
+    }
+
+    pub fn deadpool_of(&self, size: usize, setup: Setup) -> Result<deadpool_postgres::Pool> {
+        setup.pool(&self.their_url, size, self.tls.clone())
     }
 
     /// By default bb8 and sqlx ping before each borrow, which would cost them a round trip.

@@ -62,7 +62,7 @@ pub async fn run(options: Options) -> Result<Report> {
     for workload in workloads.iter().filter(|workload| wanted(workload.name)) {
         let progress = Progress::start(workload.name, Duration::ZERO);
         let outcome = Outcome::of(workload, (workload.run)(&field, &options).await?);
-        progress.finish(format!("{:.2}x {}", outcome.ratio, outcome.peer));
+        progress.finish(format!("{} times {}", summary::shown(outcome.ratio), outcome.peer));
         outcomes.push(outcome);
     }
 

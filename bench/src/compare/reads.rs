@@ -9,7 +9,9 @@ use tokio_postgres::types::Type;
 use xitca_postgres::iter::AsyncLendingIterator;
 
 use super::Options;
-use super::field::{Address, Field, POINT, POOL_SIZE, THOUSAND, UPDATE, check_item, check_items, each_key, item};
+use super::field::{
+    Address, FUNCTION, Field, INSERT, POINT, POOL_SIZE, THOUSAND, UPDATE, check_item, check_items, each_key, item,
+};
 use super::race::{Contestant, Record, race, tasks};
 use crate::deadpool::Setup;
 use Passed::{Prepared, Text};
@@ -121,6 +123,41 @@ pub async fn prepared(at: &Address, reset_session: bool) -> Result<Vec<Contestan
 pub async fn thousand_rows(at: &Address) -> Result<Vec<Contestant>> {
     let read = Read { sql: THOUSAND, count: 1_000, passed: Prepared };
     read.everyone(at, read.pgweir(at.pgweir()).await?).await
+}
+
+/// The reset drops the function's plans, so this is where it costs most. A prepared call keeps them.
+pub async fn function(at: &Address) -> Result<Vec<Contestant>> {
+    let call = Read { sql: FUNCTION, count: 1, passed: Text };
+    let mut prepared = Read { passed: Prepared, ..call }.pgweir(at.pgweir()).await?;
+    prepared.name = "pgweir, prepared";
+    let ours = call.pgweir(at.pgweir()).await?;
+    Ok(vec![
+        ours,
+        call.deadpool(at, Setup::Default)?,
+        call.deadpool_typed(at)?,
+        call.deadpool(at, Setup::Clean)?,
+        prepared,
+    ])
+}
+
+/// A write cannot be taken back, so pgweir asks for its parameters' types first, as deadpool does.
+pub async fn lone_insert(at: &Address) -> Result<Vec<Contestant>> {
+    let one_row = |count| if count == 1 { Ok(()) } else { Err(anyhow::anyhow!("a wrong number of rows")) };
+    let deadpool = |setup: Setup| {
+        anyhow::Ok(each_key!(setup.name(), at.deadpool(setup)?, |pool, key| {
+            one_row(pool.get().await?.execute(INSERT, &[&key, &"viewed"]).await?)?
+        }))
+    };
+    Ok(vec![
+        each_key!("pgweir", at.pgweir().build()?, |pool, key| one_row(
+            pool.execute(INSERT, &[&key, &"viewed"]).await?
+        )?),
+        deadpool(Setup::Default)?,
+        deadpool(Setup::Clean)?,
+        each_key!("deadpool query_typed", at.deadpool(Setup::Default)?, |pool, key| {
+            one_row(pool.get().await?.execute_typed(INSERT, &[(&key, Type::INT4), (&"viewed", Type::TEXT)]).await?)?
+        }),
+    ])
 }
 
 pub async fn transaction(at: &Address, passed: Passed) -> Result<Vec<Contestant>> {

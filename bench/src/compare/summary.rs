@@ -12,6 +12,19 @@ use crate::report::{Report, Table};
 /// A pool that has collapsed serves nobody, and the ratio to that says nothing more by being larger.
 const HIGHEST_RATIO: f64 = 100.0;
 
+const SETUPS: [(&str, &str); 7] = [
+    ("pgweir", "Its defaults. It resets the session between borrowers, and its diagnostics are on"),
+    ("deadpool", "Its defaults. It resets nothing, and has no timeouts"),
+    ("deadpool query_typed", "The same, with each parameter's type written out, which saves a round trip"),
+    ("deadpool Clean", "RecyclingMethod::Clean, which resets the session"),
+    ("deadpool safest", "Clean, with timeouts of 5 s to wait or connect and 250 ms to recycle"),
+    ("deadpool tuned", "A wait timeout of 500 ms, chosen by someone who knows how long the clients wait"),
+    (
+        "two deadpools",
+        "One connection for the quick route and four for the slow, chosen by someone who knows which is which",
+    ),
+];
+
 #[derive(Serialize)]
 pub(super) struct Outcome<'workload> {
     name: &'static str,
@@ -61,44 +74,67 @@ fn ratios(ours: &Record, theirs: &Record) -> Vec<f64> {
     ours.per_second.iter().zip(&theirs.per_second).map(ratio).collect()
 }
 
+pub(super) fn shown(ratio: f64) -> String {
+    if ratio < HIGHEST_RATIO { format!("{ratio:.2}") } else { format!("over {HIGHEST_RATIO}") }
+}
+
+impl Outcome<'_> {
+    fn bar(&self) -> Ratio {
+        let against = if self.peer == "deadpool" { String::new() } else { format!(" ({})", self.peer) };
+        let mark = (self.best_peer != self.peer).then_some(self.best_ratio);
+        Ratio {
+            label: format!("{}{against}", self.workload.work),
+            value: self.ratio,
+            low: self.ratio_min,
+            high: self.ratio_max,
+            mark,
+        }
+    }
+
+    /// The rates themselves, since a ratio to a pool that has collapsed means little.
+    fn answers(&self) -> String {
+        let rates = self.records.iter().map(|record| format!("{} {:.0}", record.name, median(&record.per_second)));
+        format!("{}: {} answers a second.", self.workload.work, Vec::from_iter(rates.take(3)).join(", "))
+    }
+}
+
 pub(super) fn lead(report: &mut Report, outcomes: &[Outcome<'_>]) -> Result<()> {
-    let mut rows: Vec<_> = outcomes.iter().filter(|outcome| outcome.workload.group != Group::Calls).collect();
-    rows.sort_by(|left, right| right.ratio.total_cmp(&left.ratio));
-    let (Some(best), Some(worst)) = (rows.first(), rows.last()) else {
-        report.finding("No workload was timed against a peer.", "--only chose just the parts below.");
-        return Ok(());
-    };
+    let in_group = |groups: &[Group]| Vec::from_iter(outcomes.iter().filter(|it| groups.contains(&it.workload.group)));
+    let mut timed = in_group(&[Group::Pool, Group::Connection]);
+    // The losses come first, so that no screen is too short for them.
+    timed.sort_by(|left, right| left.ratio.total_cmp(&right.ratio));
+    let (deadpool, others): (Vec<_>, Vec<_>) = timed.into_iter().partition(|it| it.peer.starts_with("deadpool"));
 
-    let faster = rows.iter().filter(|outcome| outcome.ratio_min > 1.0).count();
-    let slower = rows.iter().filter(|outcome| outcome.ratio_max < 1.0).count();
-    let result = format!(
-        "Of {} workloads, pgweir was faster than its peer in {faster} and slower in {slower}, and in {} the rounds \
-         disagreed.",
-        rows.len(),
-        rows.len() - faster - slower,
-    );
-    let describe = |Outcome { name, peer, ratio, .. }: &Outcome<'_>| format!("{ratio:.2} times {peer} in {name}");
-    let range = match rows.len() {
-        1 => format!("Its throughput was {}.", describe(best)),
-        _ => format!("Its throughput ran from {} to {}.", describe(worst), describe(best)),
+    let faster = deadpool.iter().filter(|outcome| outcome.ratio_min > 1.0).count();
+    let slower = deadpool.iter().filter(|outcome| outcome.ratio_max < 1.0).count();
+    let score = match deadpool.len() {
+        0 => "No workload was timed against deadpool.".to_owned(),
+        all => format!(
+            "Of {all} workloads against deadpool, pgweir won {faster} and lost {slower}, and {} were level.",
+            all - faster - slower
+        ),
     };
-
-    let bars = rows.iter().map(|outcome| Ratio {
-        label: format!("{}, against {}", outcome.name, outcome.peer),
-        value: outcome.ratio,
-        low: outcome.ratio_min,
-        high: outcome.ratio_max,
-    });
+    let answers = Vec::from_iter(in_group(&[Group::Goodput]).into_iter().map(Outcome::answers));
+    report.finding(score, if answers.is_empty() { "No overload was run.".to_owned() } else { answers.join(" ") });
     let caption = "A bar is the median, and its line the range of the rounds. Blue is faster in every round, and red \
-                   slower. The tables below say what each workload does.";
-    let figure = Figure::new("pgweir's throughput over its peer's").ratios(bars);
-    report.finding(result, range).chart("compare", caption, &figure)?;
+                   slower. A ring marks the ratio to the best of all the peers, where that is another.";
+    for (name, peer, rows) in [("compare", "deadpool's", deadpool), ("compare-others", "other clients'", others)] {
+        if !rows.is_empty() {
+            let figure = Figure::new(format!("pgweir's throughput over {peer}"));
+            report.chart(name, caption, &figure.ratios(rows.into_iter().map(Outcome::bar)))?;
+        }
+    }
+    let mut setups = Table::new(["Set-up", "What it is"]);
+    for (name, meaning) in SETUPS {
+        setups.row([name, meaning]);
+    }
+    report.table(setups);
     Ok(())
 }
 
 pub(super) fn tables(report: &mut Report, outcomes: &[Outcome<'_>]) -> Result<()> {
     for (group, heading) in [
-        (Group::Goodput, "Requests answered in time, with the ratio capped at 100"),
+        (Group::Goodput, "Requests answered in time"),
         (Group::Pool, "Through a pool"),
         (Group::Connection, "On one connection"),
         (Group::Calls, "pgweir's other calls, beside the plain ones"),
@@ -106,8 +142,8 @@ pub(super) fn tables(report: &mut Report, outcomes: &[Outcome<'_>]) -> Result<()
         let rows: Vec<_> = outcomes.iter().filter(|outcome| outcome.workload.group == group).collect();
         let mut table = Table::new(["Workload", "Work", "Peer", "Ratio", "Range", "Best peer", "Ratio"]);
         for Outcome { name, peer, ratio, ratio_min, ratio_max, best_peer, best_ratio, workload, .. } in &rows {
-            let [ratio, best_ratio] = [ratio, best_ratio].map(|ratio| format!("{ratio:.2}"));
-            let range = format!("{ratio_min:.2} to {ratio_max:.2}");
+            let [ratio, best_ratio] = [ratio, best_ratio].map(|ratio| shown(*ratio));
+            let range = format!("{} to {}", shown(*ratio_min), shown(*ratio_max));
             table.row([*name, workload.work, peer, &ratio, &range, best_peer, &best_ratio]);
         }
         if !rows.is_empty() {
@@ -123,7 +159,7 @@ pub(super) fn tables(report: &mut Report, outcomes: &[Outcome<'_>]) -> Result<()
                 [] => Default::default(),
                 _ => [record.latency(0.5), record.latency(0.99), record.cpu()].map(time),
             };
-            let ratio = format!("{:.2}", median(&ratios(&records[0], record)));
+            let ratio = shown(median(&ratios(&records[0], record)));
             let (shown_name, ratio) = if place == 0 { (*name, "") } else { ("", ratio.as_str()) };
             detail.row([shown_name, record.name, &number(median(&record.per_second)), &p50, &p99, &cpu, ratio]);
             turns.extend(record.per_second.iter().enumerate().map(|(round, rate)| Turn {

@@ -49,8 +49,8 @@ pub struct View<'call, 'pool, C: Connector> {
     pub status: Status,
     /// Each lease that is out.
     pub holders: &'call mut dyn Iterator<Item = (SlotId, &'pool Holding, &'pool WatchOf<C>)>,
-    /// Each waiter, with the start of its wait and its deadline, in no particular order.
-    pub waiters: &'call mut dyn Iterator<Item = (&'pool Borrower, Moment, Moment)>,
+    /// Each waiter, with the start of its wait, in no particular order.
+    pub waiters: &'call mut dyn Iterator<Item = (&'pool Borrower, Moment)>,
     /// The last connect's error, if it failed.
     pub connect_error: Option<&'pool C::Error>,
     /// When the oldest connect in flight began.

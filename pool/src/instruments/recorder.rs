@@ -111,12 +111,7 @@ impl Observer<PgConnector> for Recorder {
             status: view.status,
             leases: view.holders.map(|(slot, holding, watch)| self.view(slot, holding, watch, now)).collect(),
             waiters: (view.waiters)
-                .map(|(borrower, since, deadline)| WaiterView {
-                    site: borrower.site,
-                    caller: borrower.caller,
-                    since,
-                    deadline,
-                })
+                .map(|(borrower, since)| WaiterView { site: borrower.site, caller: borrower.caller, since })
                 .collect(),
             recent: Recent { sums, ..self.recent },
             connect_error: view.connect_error.cloned(),

@@ -35,7 +35,7 @@ pub(super) fn start(engine: Weak<Engine>) {
 
 /// Returns whether to go on.
 fn sample(engine: &Engine) -> bool {
-    let (instruments, snapshot) = (&engine.connector.instruments, engine.snapshot());
+    let (instruments, mut snapshot) = (&engine.connector.instruments, engine.snapshot());
     if snapshot.leases.len() + snapshot.waiters.len() == 0 && snapshot.recent.sums.returned == 0 {
         // A caller who came just before the flag was cleared has started no sampler, so look once more.
         engine.with_observer(|recorder| recorder.is_sampled = false);
@@ -43,7 +43,10 @@ fn sample(engine: &Engine) -> bool {
         return status.active + status.waiting > 0
             && !engine.with_observer(|it| std::mem::replace(&mut it.is_sampled, true));
     }
-    for lease in snapshot.leases.iter().filter(|lease| lease.monitor.has_unread_reply()) {
+    for lease in
+        snapshot.leases.iter_mut().filter(|lease| lease.busy_since.is_some() && lease.monitor.has_unread_reply())
+    {
+        lease.reply_seen.get_or_insert(snapshot.now);
         lease.monitor.note_reply_at(snapshot.now.0);
     }
     instruments.add_sample(&snapshot);

@@ -29,7 +29,6 @@ pub(super) struct WaiterView {
     pub site: Site,
     pub caller: Caller,
     pub since: Moment,
-    pub deadline: Moment,
 }
 
 pub(super) struct LeaseView {

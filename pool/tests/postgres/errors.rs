@@ -107,3 +107,16 @@ async fn the_error_type_of_an_async_block_is_inferred_from_its_caller() -> Resul
     assert_eq!(task.await.unwrap()?, 7);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_chain_of_causes_has_the_servers_message_once() {
+    let database = Database::new().await;
+    let refused = database.builder().static_password("wrong").connect().await.unwrap_err();
+    for error in [database.pool(1).execute("table absent", &[]).await.unwrap_err(), refused] {
+        let (from_server, chain) = (error.as_db_error().unwrap().clone(), anyhow::Error::new(error));
+        assert_eq!(chain.root_cause().downcast_ref::<pgweir::DbError>().unwrap().message(), from_server.message());
+        for text in [format!("{chain}"), format!("{chain:#}"), format!("{chain:?}"), from_server.to_string()] {
+            assert_eq!(text.matches(from_server.message()).count(), 1, "{text}");
+        }
+    }
+}

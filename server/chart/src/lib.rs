@@ -162,6 +162,8 @@ pub struct Ratio {
     pub value: f64,
     pub low: f64,
     pub high: f64,
+    /// A second ratio, which is drawn as a ring.
+    pub mark: Option<f64>,
 }
 
 /// Rows, or ratios, under a title.

@@ -9,7 +9,13 @@ use crate::{Colour, Error, Ratio};
 pub(crate) fn draw(canvas: &mut Canvas<'_>, ratios: &[Ratio]) -> Result<(), Error> {
     let screen = canvas.screen;
     // Zero and infinity have no place on this scale. They get their label and their figure, but no bar.
-    let logs = || ratios.iter().flat_map(|ratio| [ratio.low, ratio.high]).map(f64::ln).filter(|log| log.is_finite());
+    let logs = || {
+        ratios
+            .iter()
+            .flat_map(|ratio| [ratio.low, ratio.high, ratio.mark.unwrap_or(1.0)])
+            .map(f64::ln)
+            .filter(|log| log.is_finite())
+    };
     let (least, most) = (logs().fold(-0.2, f64::min), logs().fold(0.2, f64::max));
     let (left, middle) = (screen.gutter() as i32, screen.line() as i32 / 2);
     let figures_end = screen.ticks_width() as i32
@@ -21,7 +27,7 @@ pub(crate) fn draw(canvas: &mut Canvas<'_>, ratios: &[Ratio]) -> Result<(), Erro
     let x = |ratio: f64| (from + (ratio.ln().clamp(least, most) - least) / (most - least) * (to - from)) as i32;
 
     canvas.take(screen.line()).draw_text("1×", &screen.font(&FAINT, HPos::Center), (x(1.0), middle))?;
-    for &Ratio { ref label, value, low, high } in ratios {
+    for &Ratio { ref label, value, low, high, mark } in ratios {
         let mut line = canvas.take(screen.line());
         line.draw_text(label, &screen.font(&INK, HPos::Left), (left, middle))?;
         if screen == Screen::Narrow {
@@ -38,6 +44,9 @@ pub(crate) fn draw(canvas: &mut Canvas<'_>, ratios: &[Ratio]) -> Result<(), Erro
             };
             line.draw(&Rectangle::new([(x(1.0), middle - 8), (x(value), middle + 8)], rgb(colour).filled()))?;
             line.draw(&PathElement::new([(x(low), middle), (x(high), middle)], INK.stroke_width(2)))?;
+        }
+        if let Some(mark) = mark.filter(|mark| mark.ln().is_finite()) {
+            line.draw(&Circle::new((x(mark), middle), 5, INK.stroke_width(2)))?;
         }
     }
     Ok(())

@@ -40,7 +40,9 @@ fn on_a_phone_each_stacked_panel_is_named_after_its_column() {
 
 #[test]
 fn a_ratio_is_coloured_only_if_its_whole_range_is_on_one_side_of_one() {
-    let draw = |value, low, high| Figure::new("").ratios([Ratio { label: "<b>".into(), value, low, high }]).to_html();
+    let draw = |value, low, high| {
+        Figure::new("").ratios([Ratio { label: "<b>".into(), value, low, high, mark: Some(0.5) }]).to_html()
+    };
     let (blue, red) = ("#0072B2", "#D55E00");
     for (value, low, high, expected) in [
         (2.0, 1.5, 100.0, [true, false]),

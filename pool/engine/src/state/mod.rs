@@ -115,7 +115,7 @@ impl<C: Connector> State<C> {
             now,
             status: self.status(now),
             holders: &mut self.ledger.holdings(),
-            waiters: &mut self.queue.waiting().map(|(_, waiter)| (&waiter.borrower, waiter.since, waiter.deadline)),
+            waiters: &mut self.queue.waiting().map(|(_, waiter)| (&waiter.borrower, waiter.since)),
             connect_error: self.pacing.last_error(),
             connecting_since: connecting.map(|(.., slot)| slot.created).min(),
         })

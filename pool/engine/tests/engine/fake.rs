@@ -230,7 +230,7 @@ impl Drop for Busy<'_> {
     fn drop(&mut self) {
         let (mut usage, now) = (self.0.0.lock().unwrap(), self.1.now());
         let since = usage.busy_since.take().unwrap();
-        usage.busy_total = usage.busy_total + now - since;
+        usage.busy_total = usage.busy_total + (now - since);
         usage.last_active = now;
         usage.statements += 1;
     }

@@ -40,14 +40,15 @@ pub(in crate::instruments) fn roles(snapshot: &Snapshot, settings: &Instruments)
     let role = |(lease, inner_wait): (&LeaseView, Option<Site>)| match inner_wait {
         _ if lease.is_long_lived => Role::LongLived,
         _ if !lease.is_collected && lease.age() >= PROMPTLY => Role::Unscheduled,
-        _ if lease.reply_seen.is_some_and(|seen| lease.now - seen >= PROMPTLY) => Role::Unscheduled,
-        _ if lease.running_for() >= PROMPTLY && lease.monitor.has_unread_reply() => Role::Unscheduled,
+        _ if lease.reply_seen.is_some() && lease.busy_since.is_some_and(|since| lease.now - since >= PROMPTLY) => {
+            Role::Unscheduled
+        }
         _ if lease.busy_since.is_some_and(|since| is_stuck(&lease.history, since, lease.now)) => Role::Stuck,
         _ if lease.busy_since.is_some() => Role::InSql,
         Some(site) => Role::Nested(site),
         None if lease.quiet_for() <= usual_pause(lease) => Role::OtherWork,
         None if lease.quiet_for() >= lost_after(lease, snapshot, settings) => Role::Lost,
-        None if lease.quiet_for() >= UNUSUAL.0 || lease.history.longest.is_none() => Role::Doubtful,
+        None if lease.quiet_for() >= UNUSUAL.0 => Role::Doubtful,
         None => Role::OtherWork,
     };
     snapshot.leases.iter().zip(inner_waits(snapshot)).map(role).collect()
@@ -55,11 +56,6 @@ pub(in crate::instruments) fn roles(snapshot: &Snapshot, settings: &Instruments)
 
 fn usual_pause(lease: &LeaseView) -> Nanos {
     lease.history.longest.unwrap_or_default().pause.times(UNUSUAL.1).max(PROMPTLY)
-}
-
-/// Error paths are where leases get lost, so a failed statement is held against its lease.
-fn has_failed(lease: &LeaseView) -> bool {
-    lease.statements > 0 && lease.monitor.last_error() != LastError::None
 }
 
 /// When callers give up, no one statement gets old. So the time also counts from when its line last finished one.
@@ -78,7 +74,8 @@ fn lost_after(lease: &LeaseView, Snapshot { status, waiters, .. }: &Snapshot, se
         Nanos::ZERO
     } else if has_room && status.waiting_at_limits == 0 {
         threshold
-    } else if has_failed(lease) {
+    } else if lease.statements > 0 && lease.monitor.last_error() != LastError::None {
+        // Error paths are where leases get lost.
         threshold.min(UNUSUAL.0)
     } else if lease.history.longest.is_none() && lease.statements > 0 && waiters.iter().any(came_with_it) {
         threshold.min(TOO_LONG)
@@ -104,7 +101,6 @@ pub(in crate::instruments) fn inner_waits(snapshot: &Snapshot) -> Vec<Option<Sit
         // One task serves all the requests of a kept-alive HTTP connection, so it may have leaked this lease
         // in an earlier one.
         let is_left_behind = wait.since - lease.quiet_since > usual_pause(lease).max(UNUSUAL.0)
-            || has_failed(lease)
             || (lease.history.was_reclaimed && wait.site == lease.origin.site);
         (wait.since >= lease.since && !is_left_behind).then_some(wait.site)
     };

@@ -3,8 +3,8 @@
 //! | Cause | Its part |
 //! |---|---|
 //! | leak, stuck, unknown | the leases that are lost, stuck or doubtful now |
-//! | overload, held across other work | of the rest, the share that has lately been in SQL, and in other work |
-//! | nested acquire, blocked runtime, slow connects | likewise, counted double, since a pool that is merely busy has none |
+//! | overload, held across other work, blocked runtime | of the rest, the share that has lately been in each of those roles |
+//! | nested acquire, slow connects | likewise, counted double, since a pool that is merely busy has none |
 //!
 //! Two things come first. If no caller is suffering, the pool is healthy or has a leak. And if connects fail, that
 //! is a fact, and outranks any inference.
@@ -36,8 +36,6 @@ pub(in crate::instruments) struct Samples {
     pub(super) other_work: f64,
     pub(super) nested: f64,
     pub(super) unscheduled: f64,
-    /// Connections that were finishing or cancelling what their holders had left.
-    cleaning: f64,
     unopened: f64,
     /// Where holders were last seen to wait for a second connection.
     pub(super) waiting_at: Option<Site>,
@@ -48,7 +46,7 @@ impl Samples {
         let fade = 0.5f64.powf((snapshot.now - self.taken).0 as f64 / HALF_LIFE.0 as f64);
         let add = |sum: &mut f64, count: usize| *sum = *sum * fade + count as f64;
         let count = |fits: fn(&&Role) -> bool| roles.iter().filter(fits).count();
-        let Status { waiting, maintenance, total, max_size, connecting, .. } = snapshot.status;
+        let Status { waiting, total, max_size, connecting, .. } = snapshot.status;
         let is_slow = connecting > 0 && snapshot.recent.connect_took.max(snapshot.longest_connect) >= NOTICEABLE;
         add(&mut self.count, 1);
         add(&mut self.waiters, waiting);
@@ -56,7 +54,6 @@ impl Samples {
         add(&mut self.other_work, count(|role| matches!(role, Role::OtherWork)));
         add(&mut self.nested, count(|role| matches!(role, Role::Nested(_))));
         add(&mut self.unscheduled, count(|role| matches!(role, Role::Unscheduled)));
-        add(&mut self.cleaning, if snapshot.recent.sums.cut_short > 0 { maintenance } else { 0 });
         add(&mut self.unopened, if is_slow && waiting > 0 { max_size.saturating_sub(total) } else { 0 });
         let inner_wait = roles.iter().find_map(|role| if let Role::Nested(site) = role { Some(*site) } else { None });
         (self.taken, self.waiting_at) = (self.taken.max(snapshot.now), inner_wait.or(self.waiting_at));
@@ -75,8 +72,7 @@ fn is_short(snapshot: &Snapshot, samples: &Samples) -> bool {
     // The time in which the pool serves an unusually long queue. For a large pool that is under one lease.
     let hold = recent.sums.held.over(recent.sums.returned.max(1));
     let unusual = hold.times(UNUSUAL_QUEUE).over(status.max_size as u64).max(hold.times(2));
-    let waits_long =
-        waiters.iter().any(|it| *now - it.since >= unusual.min((it.deadline - it.since).over(2)).max(NOTICEABLE));
+    let waits_long = waiters.iter().any(|it| *now - it.since >= unusual.max(NOTICEABLE));
     let has_long_queue = status.waiting > 0 && samples.waiters >= UNUSUAL_QUEUE as f64 * samples.count;
     // Over half full will do, or a small pool would pass for healthy in every lull between two timeouts.
     let is_busy = status.waiting > 0 || 2 * (status.total - status.idle + status.connecting) > status.max_size;
@@ -109,10 +105,10 @@ pub(super) fn verdict(
         (stuck, rest) = (stuck + maintenance + connecting, rest - maintenance - connecting);
     }
     let lately = [
-        (Cause::Overload, samples.in_sql + samples.cleaning),
+        (Cause::Overload, samples.in_sql),
         (Cause::HeldAcrossWork, samples.other_work),
         (Cause::NestedAcquire, 2.0 * samples.nested),
-        (Cause::BlockedRuntime, 2.0 * samples.unscheduled),
+        (Cause::BlockedRuntime, samples.unscheduled),
         (Cause::SlowConnects, 2.0 * samples.unopened),
     ];
     let scale = rest as f64 / lately.iter().map(|(_, sum)| sum).sum::<f64>().max(f64::EPSILON);
@@ -128,11 +124,15 @@ pub(super) fn verdict(
         };
         leak.filter(|leak| *leak != first).or(parts.iter().find(is_large).map(|(cause, _)| *cause))
     };
-    let is_short = is_refusal || is_short(snapshot, samples) || 2 * stuck > max_size.saturating_sub(lost);
+    let is_short = is_refusal || is_short(snapshot, samples);
     match (connect_failure(snapshot), parts[0]) {
         (Some(failure), _) if total == 0 || (is_short && active < max_size) => (failure, besides(failure)),
         _ if !is_short => (leak.unwrap_or(Cause::Healthy), None),
         (_, (Cause::Unknown, _) | (_, 0.0)) => (leak.unwrap_or(Cause::Unknown), None),
+        // Statements are being cut short and none has ever finished, so they may as well be stuck.
+        (_, (Cause::Overload, _)) if recent.sums.cut_short > 0 && recent.last_finish == Moment::START => {
+            (Cause::Unknown, None)
+        }
         (_, (first, _)) => (first, besides(first)),
     }
 }

@@ -99,7 +99,7 @@ impl Failure {
             Self::Refused(error) | Self::WrongPassword(error, _) | Self::Reset(error) => Some(error),
             Self::Resolve(error) | Self::Io(error) => Some(error),
             Self::PasswordCallback(error) => Some(&**error),
-            Self::Hook(error) | Self::FirstQuery(error) => std::error::Error::source(error),
+            Self::Hook(error) | Self::FirstQuery(error) => error.origin(),
             _ => None,
         }
     }

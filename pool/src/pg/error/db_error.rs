@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::message::backend::ErrorFields;
@@ -20,9 +21,12 @@ const LANGUAGES: [&str; 5] = ["pl_", "plpy", "plperl", "pltcl", "plv8"];
 /// What the server said about a failure.
 #[derive(Clone, PartialEq, Eq)]
 pub struct DbError {
-    fields: Vec<(u8, String)>,
+    fields: Arc<[(u8, String)]>,
     /// The message and the hint, without anything that could be a parameter or a literal.
-    shown: Box<(String, Option<String>)>,
+    shown: Arc<(String, Option<String>)>,
+    /// The twin that an `Error` gives as its source. It has none itself, and its `Display` leaves the message out,
+    /// since the `Error` has just printed that.
+    as_source: Option<Arc<DbError>>,
 }
 
 macro_rules! optional_fields {
@@ -38,15 +42,24 @@ impl DbError {
     /// Errors from early in a login need not be in UTF-8.
     pub(crate) fn parse(fields: ErrorFields<'_>, secrets: &Secrets) -> Result<Self, Violation> {
         let fields = fields.map(|field| Ok((field.type_(), String::from_utf8_lossy(field.value_bytes()).into_owned())));
-        let mut error = Self { fields: fields.collect()?, shown: Box::default() };
+        let mut error = Self { fields: fields.collect::<Vec<_>>()?.into(), shown: Arc::default(), as_source: None };
         let is_from_code = error.file().is_some_and(|file| LANGUAGES.iter().any(|start| file.starts_with(start)));
-        *error.shown = if is_from_code && secrets.are_in_transaction() {
+        error.shown = Arc::new(if is_from_code && secrets.are_in_transaction() {
             let mask = |text| secrets.mask_words(&redact::quoted(text));
             (mask(error.message()), error.hint().map(mask))
         } else {
             (error.mask_message(secrets).into(), error.hint().map(Into::into))
-        };
-        Ok(error)
+        });
+        Ok(Self { as_source: Some(Arc::new(error.clone())), ..error })
+    }
+
+    pub(super) fn as_source(&self) -> &Self {
+        self.as_source.as_deref().unwrap_or(self)
+    }
+
+    fn write_all(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {} (SQLSTATE {})", self.severity(), self.discreet_message(), self.code())?;
+        self.shown.1.as_ref().map_or(Ok(()), |hint| write!(formatter, "; hint: {hint}"))
     }
 
     fn field(&self, code: u8) -> Option<&str> {
@@ -157,14 +170,17 @@ impl DbError {
 
 impl fmt::Display for DbError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}: {} (SQLSTATE {})", self.severity(), self.discreet_message(), self.code())?;
-        self.shown.1.as_ref().map_or(Ok(()), |hint| write!(formatter, "; hint: {hint}"))
+        if self.as_source.is_some() {
+            self.write_all(formatter)
+        } else {
+            write!(formatter, "server error {}", self.code())
+        }
     }
 }
 
 impl fmt::Debug for DbError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "DbError({self})")
+        write!(formatter, "DbError({})", fmt::from_fn(|formatter| self.write_all(formatter)))
     }
 }
 

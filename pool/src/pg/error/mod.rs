@@ -202,7 +202,7 @@ impl Error {
 
     /// All that the server said, if it said anything.
     pub fn as_db_error(&self) -> Option<&DbError> {
-        std::error::Error::source(self)?.downcast_ref()
+        self.origin()?.downcast_ref()
     }
 
     /// How many rows there were, for [`ErrorKind::RowCount`].
@@ -264,9 +264,15 @@ impl fmt::Debug for Error {
     }
 }
 
-/// The private types in between are skipped, so that one `downcast_ref` finds the cause.
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.as_db_error().map_or(self.origin()?, |error| error.as_source()))
+    }
+}
+
+impl Error {
+    /// The private types in between are skipped, so that one `downcast_ref` finds the cause.
+    fn origin(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self.problem() {
             Problem::Server(error)
             | Problem::QueryTimeout { error, .. }
@@ -277,7 +283,7 @@ impl std::error::Error for Error {
             Problem::Connect(error) => error.cause(),
             Problem::Conversion(Conversion::Parameter { source, .. } | Conversion::Column { source, .. })
             | Problem::Other(source) => Some(&**source),
-            Problem::InPipeline { error, .. } => error.source(),
+            Problem::InPipeline { error, .. } => error.origin(),
             _ => None,
         }
     }

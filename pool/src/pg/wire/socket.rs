@@ -138,6 +138,7 @@ impl Socket {
     /// beside the socket's reader, in another runtime.
     pub async fn discard_to_end(&self) -> io::Result<u64> {
         let duplicate = with_stream!(self.stream, |stream| SockRef::from(stream).try_clone())?;
+        duplicate.set_nonblocking(true)?;
         // To read from it, tokio need not know what kind of socket it is.
         tokio::io::copy(&mut TcpStream::from_std(duplicate.into())?, &mut tokio::io::sink()).await
     }
