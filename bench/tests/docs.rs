@@ -88,6 +88,16 @@ fn every_link_leads_to_a_file_and_a_heading_that_exist() {
     }
 }
 
+#[test]
+fn every_alert_links_to_a_heading_of_the_runbook() {
+    let anchors = parse(&root().join("docs/runbook.md")).anchors;
+    let rules = read(&root().join("docs/monitoring/alerts.yml"));
+    for alert in rules.split("- alert: ").skip(1) {
+        let link = alert.lines().find_map(|line| line.trim().strip_prefix("runbook_url: docs/runbook.md#"));
+        assert!(link.is_some_and(|link| anchors.iter().any(|anchor| anchor == link)), "{alert}");
+    }
+}
+
 /// Indentation is ignored, and a line `// ...` stands for any lines that are left out.
 #[test]
 fn all_rust_is_quoted_from_the_source_or_compiled() {

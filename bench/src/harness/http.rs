@@ -20,6 +20,7 @@ pub struct Client {
 }
 
 impl Client {
+    /// Opens the connection.
     pub async fn connect(address: SocketAddr) -> Result<Self> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
@@ -27,6 +28,7 @@ impl Client {
         Ok(Self { sender, host: address.to_string(), _driver: AbortOnDropHandle::new(tokio::spawn(connection)) })
     }
 
+    /// Sends a request and reads the whole reply. The connection stays open for the next.
     pub async fn get(&mut self, path: &str) -> Result<Response<Bytes>> {
         self.sender.ready().await?;
         let request = Request::get(path).header(HOST, &self.host).body(Empty::new())?;

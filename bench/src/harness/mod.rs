@@ -5,7 +5,7 @@
 pub mod charts;
 pub mod child;
 pub mod flags;
-pub(crate) mod http;
+pub mod http;
 mod load;
 pub mod race;
 mod rival;
