@@ -24,7 +24,7 @@ help:
 	@echo 'make soak      a long run under random faults'
 	@echo 'make compare   speed, beside other pools'
 	@echo 'make test      the test suite; needs only Rust and PostgreSQL'
-	@echo 'make test-all  with the tests that need Chromium, promtool, PgBouncer and the other pools'
+	@echo 'make test-all  with the tests that need Chromium, Prometheus, PgBouncer and the other pools'
 	@echo 'make lint      rustfmt and clippy'
 	@echo
 	@echo 'Results go to target/lab/NAME/. ARGS passes flags: make starve ARGS=--help'
