@@ -120,7 +120,7 @@ pub(super) fn lead(report: &mut Report, outcomes: &[Outcome<'_>]) -> Result<()> 
                    slower. A ring marks the ratio to the best of all the peers, where that is another.";
     for (name, peer, rows) in [("compare", "deadpool's", deadpool), ("compare-others", "other clients'", others)] {
         if !rows.is_empty() {
-            let figure = Figure::new(format!("pgweir's throughput over {peer}"));
+            let figure = Figure::new(&format!("pgweir's throughput over {peer}"));
             report.chart(name, caption, &figure.ratios(rows.into_iter().map(Outcome::bar)))?;
         }
     }
