@@ -17,6 +17,8 @@ macro_rules! query_methods {
             query_one [] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Row;
             query_opt [] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Option<Row>;
             query_as [T: FromRow] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Vec<T>;
+            query_one_as [T: FromRow] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> T;
+            query_opt_as [T: FromRow] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> Option<T>;
             execute [] (sql: &(impl ToStatement + ?Sized), params: Params<'_>) -> u64;
             batch_execute [] (sql: &str) -> ();
         }

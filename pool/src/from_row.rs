@@ -56,4 +56,23 @@ impl Connection {
     ) -> Result<Vec<T>, Error> {
         self.query(sql, params).await?.iter().map(T::from_row).collect()
     }
+
+    /// Like [`query_one`](Self::query_one), with the row read into a `T` as by [`query_as`](Self::query_as).
+    /// It has the errors and the cancel safety of both.
+    pub async fn query_one_as<T: FromRow>(
+        &mut self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> Result<T, Error> {
+        T::from_row(&self.query_one(sql, params).await?)
+    }
+
+    /// The same for [`query_opt`](Self::query_opt).
+    pub async fn query_opt_as<T: FromRow>(
+        &mut self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> Result<Option<T>, Error> {
+        self.query_opt(sql, params).await?.as_ref().map(T::from_row).transpose()
+    }
 }

@@ -90,6 +90,28 @@ impl Batched<'_> {
         async move { self.read(site, sql.to_sql_source(), params).await?.iter().map(T::from_row).collect() }
     }
 
+    /// Like [`Pool::query_one_as`]. See [errors and cancel safety](Self#errors).
+    #[track_caller]
+    pub fn query_one_as<T: FromRow>(
+        self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> impl Future<Output = Result<T, Error>> + Send {
+        let row = self.query_one(sql, params);
+        async { T::from_row(&row.await?) }
+    }
+
+    /// Like [`Pool::query_opt_as`]. See [errors and cancel safety](Self#errors).
+    #[track_caller]
+    pub fn query_opt_as<T: FromRow>(
+        self,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> impl Future<Output = Result<Option<T>, Error>> + Send {
+        let row = self.query_opt(sql, params);
+        async { row.await?.as_ref().map(T::from_row).transpose() }
+    }
+
     async fn read(self, site: Site, sql: Sql<'_>, params: Params<'_>) -> ReadResult {
         let (request, handle) = (self.pool.request(site), &*self.pool.handle);
         let turn = match handle.engine.acquire_at_once(request.borrower()) {

@@ -22,6 +22,29 @@ async fn a_tuple_takes_the_columns_by_position_and_must_take_them_all() {
     }
 }
 
+#[tokio::test]
+async fn one_row_is_read_into_a_type_on_every_client_and_the_count_is_checked() {
+    const SQL: &str = "select generate_series(1, $1::int4)";
+    macro_rules! check {
+        ($client:expr) => {
+            assert_eq!($client.query_one_as::<(i32,)>(SQL, &[&1]).await.unwrap(), (1,));
+            assert_eq!($client.query_opt_as::<(i32,)>(SQL, &[&1]).await.unwrap(), Some((1,)));
+            assert_eq!($client.query_opt_as::<(i32,)>(SQL, &[&0]).await.unwrap(), None);
+            assert_eq!($client.query_one_as::<(i32,)>(SQL, &[&0]).await.unwrap_err().row_count(), Some(0));
+            assert_eq!($client.query_opt_as::<(i32,)>(SQL, &[&2]).await.unwrap_err().row_count(), Some(2));
+            assert_eq!($client.query_opt_as::<(bool,)>(SQL, &[&1]).await.unwrap_err().kind(), ErrorKind::Conversion);
+        };
+    }
+    async fn on_any(mut client: impl pgweir::Client) {
+        check!(client);
+    }
+    let pool = Database::new().await.pool(1);
+    check!(pool);
+    check!(pool.batched());
+    on_any(&pool).await;
+    check!(pool.acquire().await.unwrap().detach());
+}
+
 #[cfg(feature = "derive")]
 #[tokio::test]
 async fn a_derived_struct_takes_the_columns_by_name() {
