@@ -1,6 +1,7 @@
 //! Starting a transaction: its options, and running it again after a conflict.
 
 use std::fmt;
+use std::ops::DerefMut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -221,6 +222,15 @@ fn quote_names(list: &str) -> String {
 }
 
 impl TransactionBuilder<'static> {
+    /// Like [`Connection::build_transaction`], on anything that holds a connection, such as a mutex's guard.
+    /// [`start`](Self::start) waits for the holder. The transaction owns it, and drops it when it ends.
+    pub fn on<H>(holder: impl Future<Output = H> + Send + 'static) -> Self
+    where
+        H: DerefMut<Target = Connection> + fmt::Debug + Send + Sync + 'static,
+    {
+        Self::on_lease(Box::pin(async { Ok(Held::Owned(Box::new(holder.await))) }))
+    }
+
     /// Like [`Pool::query_stream`](crate::Pool::query_stream), in a transaction of its own with these
     /// settings. The stream owns that transaction, so a function can return one tenant's rows.
     ///

@@ -21,7 +21,7 @@ pub use copy::{CopyIn, CopyOut};
 pub(crate) use options::{Context, Options};
 pub use pipeline::{Pipeline, StatementResult};
 use postgres_protocol::message::backend::Message;
-use postgres_types::Type;
+use postgres_types::{Oid, Type};
 pub use stream::RowStream;
 pub use transaction::Transaction;
 
@@ -154,6 +154,20 @@ impl Connection {
             Some(statement) => Ok(statement),
             None => Box::pin(self.prepare(sql)).await,
         }
+    }
+
+    /// The id of a type, named as in SQL: `mood`, `"Shop".mood` or `mood[]`. It is for [`Statement::raw`].
+    /// The connection remembers it for a second, whatever becomes of its `search_path`.
+    ///
+    /// Errors and cancel safety are as for [`query`](Self::query).
+    pub async fn type_oid(&mut self, name: &str) -> Result<Oid, Error> {
+        self.statements.refresh(&self.driver);
+        if let Some(oid) = self.statements.types.id_of(name) {
+            return Ok(oid);
+        }
+        let oid = self.query_one("SELECT $1::text::regtype::oid", &[&name]).await?.try_get(0)?;
+        self.statements.types.remember_id(name, oid);
+        Ok(oid)
     }
 
     /// Waits for the next notification. Those that arrive during other calls are kept for this one.

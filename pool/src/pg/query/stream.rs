@@ -4,6 +4,7 @@
 //! slows the server down.
 
 use std::fmt;
+use std::ops::DerefMut;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -56,6 +57,17 @@ impl Connection {
 }
 
 impl<'connection> RowStream<'connection> {
+    /// Like [`Connection::query_stream`], with the same errors and cancel safety, on anything that holds a
+    /// connection, such as a mutex's guard. The stream owns the holder, and drops it after the last row.
+    pub async fn on(
+        holder: impl DerefMut<Target = Connection> + fmt::Debug + Send + Sync + 'static,
+        sql: &(impl ToStatement + ?Sized),
+        params: Params<'_>,
+    ) -> Result<Self, Error> {
+        let stream = Self::start(Held::Owned(Box::new(holder)), sql.to_sql_source(), params).await?;
+        Ok(Self { is_pool_call: false, ..stream })
+    }
+
     pub(crate) async fn start(
         mut connection: Held<'connection>,
         sql: Sql<'_>,

@@ -16,7 +16,7 @@ use postgres_types::{Oid, Type};
 use super::arguments::{self, Params};
 use super::is_built_in;
 use super::lru::Lru;
-use super::statement::{Sql, Statement, holds_composite};
+use super::statement::{Source, Sql, Statement, holds_composite};
 use crate::pg::error::{Error, check_text};
 use crate::pg::text;
 use crate::pg::wire::outbox::NO_ARGUMENTS;
@@ -77,6 +77,16 @@ impl Call {
         let types = Some(hint.params()).filter(|types| !types.iter().any(holds_composite))?;
         let target = Target::Hinted(hint.clone(), types.iter().map(Type::oid).collect());
         Some(Self { target, arguments: arguments::encode_by_hint(types, params)? })
+    }
+
+    /// `None` unless the statement is a [raw](Statement::raw) one. Any value that suits `bytea` goes as it is.
+    pub fn raw(sql: Sql<'_>, params: Params<'_>) -> Option<Result<Self, Error>> {
+        let Sql::Prepared(statement) = sql else { return None };
+        let Source::Raw { keep } = statement.0.source else { return None };
+        let arguments =
+            check_text(statement).and(arguments::encode(&vec![Type::BYTEA; statement.params().len()], params));
+        let call = arguments.map(|arguments| Self { target: Target::Prepared(statement.clone()), arguments });
+        Some(if keep { call } else { call.map(Self::into_text) })
     }
 
     pub fn internal(statement: Statement) -> Self {

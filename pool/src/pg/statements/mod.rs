@@ -26,8 +26,8 @@ use postgres_types::{Oid, Type};
 use prepared::{Entry, Prepared, Stage};
 pub(crate) use row::Rows;
 pub use row::{Row, RowIndex};
-use statement::Described;
 pub use statement::{Column, Sql, Statement, ToStatement};
+use statement::{Described, Source};
 use types::{Types, is_placeholder};
 
 use super::driver::{Driver, Peer, Reply};
@@ -43,7 +43,7 @@ const MOST_COLUMNS_KEPT: usize = 32;
 pub(crate) struct Statements {
     pub hints: Arc<Hints>,
     prepared: Prepared,
-    types: Types,
+    pub types: Types,
     /// The columns of the last result. The next often has the same, and can then share them.
     last_columns: Arc<[Column]>,
     /// Whether the server's unnamed statement is still that of the last call given as text.
@@ -93,7 +93,7 @@ impl Statements {
         self.refresh(driver);
     }
 
-    fn refresh(&mut self, driver: &Driver) {
+    pub fn refresh(&mut self, driver: &Driver) {
         self.forget_deallocated(driver);
         if std::mem::replace(&mut self.type_changes, driver.session.type_changes()) != self.type_changes {
             self.types.clear();
@@ -127,17 +127,24 @@ impl Statements {
     }
 
     pub fn stays_prepared(&self, sql: Sql<'_>) -> bool {
-        matches!(sql, Sql::Prepared(_)) || self.hints.choice == PreparedStatements::Named
+        match sql {
+            Sql::Prepared(statement) => statement.0.source != Source::Raw { keep: false },
+            Sql::Text(_) => self.hints.choice == PreparedStatements::Named,
+        }
     }
 
     /// The statement that this connection has prepared for this SQL, if it has one.
     pub fn cached(&mut self, sql: Sql<'_>) -> Option<Statement> {
         let (statement, _) = self.prepared.get(sql.text())?;
-        (*statement.0.declared == *sql.declared()).then(|| statement.clone())
+        (!matches!(statement.0.source, Source::Raw { .. }) && *statement.0.declared == *sql.declared())
+            .then(|| statement.clone())
     }
 
     /// Encodes a call from memory. `None` means that the server must [`describe`](Self::describe) it first.
     pub fn recall(&mut self, sql: Sql<'_>, params: Params<'_>, reading: Reading, risk: Risk) -> Option<Call> {
+        if let Some(call) = Call::raw(sql, params) {
+            return call.ok();
+        }
         // The connection's own copy may have been prepared again since the caller's was made.
         let own = if self.stays_prepared(sql) { self.cached(sql) } else { None };
         let columns_will_be_known = match reading {
@@ -150,7 +157,8 @@ impl Statements {
             // No type can be looked up while rows arrive, so the columns must be certain already.
             Reading::Streaming => {
                 let entry = own.as_ref().and_then(|own| self.prepared.get(own));
-                entry.is_some_and(|(_, entry)| matches!(entry.stage, Stage::Fixed(_)))
+                let are_known = |columns| oids(columns).all(|oid| self.types.find(oid).is_some());
+                entry.is_some_and(|(_, entry)| matches!(&entry.stage, Stage::Fixed(columns) if are_known(columns)))
             }
         };
         columns_will_be_known.then(|| self.hints.call(own.as_ref().map_or(sql, Sql::Prepared), params, risk))?
@@ -166,6 +174,9 @@ impl Statements {
     ) -> Result<(Call, Statement), Error> {
         let keep = self.stays_prepared(sql);
         let mut statement = self.describe(driver, sql.text(), sql.declared(), keep).await?;
+        if let Some(call) = Call::raw(sql, params) {
+            return Ok((call?, statement));
+        }
         let mut call = Call::prepared(&statement, params);
         // An enum may have gained a label since it was looked up.
         if call.is_err() && !statement.params().iter().all(is_built_in) {
@@ -228,7 +239,7 @@ impl Statements {
             declared: declared.into(),
             parameters: parameters.into_iter().map(|oid| self.types.get(oid)).collect(),
             columns: self.with_known_types(&columns),
-            is_internal: false,
+            source: Source::Server,
         }));
         if declared.is_empty() {
             self.hints.remember(&statement);
@@ -269,7 +280,10 @@ impl Statements {
         let name = entry.as_ref().map_or(UNNAMED, |(_, (name, _))| name);
         driver.outbox().bind(name, &call.arguments, Owner::Caller);
         let shape = match entry {
-            Some((_, (_, Stage::Fixed(columns)))) => Shape::Known(columns),
+            // Any other type may have been looked up again since.
+            Some((_, (_, Stage::Fixed(columns)))) if columns.iter().map(Column::type_).all(is_built_in) => {
+                Shape::Known(columns)
+            }
             Some((statement, (name, Stage::Sent { .. }))) => Shape::Described(Some((statement.clone(), name))),
             _ => Shape::Described(None),
         };
@@ -387,11 +401,7 @@ pub(crate) fn has_unknown_types(rows: &[Row]) -> bool {
 /// cannot, because it may prepare the statement again on another backend, with other columns.
 fn stage_once_parsed(driver: &Driver, sql: &str, columns: &Arc<[Column]>, is_named: bool) -> Stage {
     let server_checks = is_named && driver.peer == Peer::Backend && text::is_ordinary(sql);
-    if server_checks && columns.iter().map(Column::type_).all(is_built_in) {
-        Stage::Fixed(columns.clone())
-    } else {
-        Stage::Parsed
-    }
+    if server_checks { Stage::Fixed(columns.clone()) } else { Stage::Parsed }
 }
 
 fn is_built_in(sql_type: &Type) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lru::Lru;
-use super::statement::{Column, Statement};
+use super::statement::{Column, Source, Statement};
 use crate::pg::wire::outbox::Outbox;
 
 pub(super) struct Prepared {
@@ -70,7 +70,7 @@ impl Prepared {
     }
 
     pub fn insert(&mut self, statement: &Statement, entry: Entry) {
-        self.keeps_users |= entry.name.is_some() && !statement.0.is_internal;
+        self.keeps_users |= entry.name.is_some() && statement.0.source != Source::Internal;
         self.entries.insert(statement, entry, |evicted| self.to_close.extend(evicted.name));
     }
 

@@ -194,10 +194,14 @@ impl Row {
         value.map_err(|source| Error::new(blame(source)))
     }
 
+    /// The bytes of a column as the server sent them, or `None` for NULL.
+    ///
+    /// # Panics
+    /// If the row has no such position.
     #[inline]
-    fn raw(&self, position: usize) -> Option<&[u8]> {
+    pub fn raw(&self, position: usize) -> Option<&[u8]> {
         let Block { columns, messages, starts } = &*self.block;
-        let start = starts[self.number * columns.len() + position] as usize;
+        let start = starts[self.number * columns.len()..][..columns.len()][position] as usize;
         let length = usize::try_from(length_at(messages, start)?).ok()?;
         Some(&messages[start + 4..][..length])
     }

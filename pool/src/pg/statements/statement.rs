@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use postgres_types::{Kind, Oid, Type};
 
+use super::types::placeholder;
 use crate::pg::redact;
 
 /// A prepared statement, from `prepare` or `prepare_cached`. It can be run on any connection of its pool.
@@ -30,8 +31,18 @@ pub(super) struct Described {
     pub declared: Box<[Type]>,
     pub parameters: Box<[Type]>,
     pub columns: Arc<[Column]>,
+    pub source: Source,
+}
+
+/// How a statement was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    /// The server has described it.
+    Server,
     /// It is the pool's own, so nobody has asked for it to outlast a reset.
-    pub is_internal: bool,
+    Internal,
+    /// By [`Statement::raw`].
+    Raw { keep: bool },
 }
 
 /// One column of a result.
@@ -75,7 +86,19 @@ impl Statement {
     /// One of the pool's own, which has no parameters and whose rows nobody reads.
     pub(crate) fn internal(sql: &str) -> Self {
         let (declared, parameters, columns) = Default::default();
-        Self(Arc::new(Described { sql: sql.into(), declared, parameters, columns, is_internal: true }))
+        Self(Arc::new(Described { sql: sql.into(), declared, parameters, columns, source: Source::Internal }))
+    }
+
+    /// For a library that converts values itself, and so needs only the ids of their types. This takes no round
+    /// trip: the statement is parsed when it first runs on a connection, and with `keep` it stays prepared there.
+    ///
+    /// Give each parameter as the bytes of its binary form, and read the rows with [`Row::raw`](crate::Row::raw).
+    /// A stream of them looks up no type. Its [`columns`](Self::columns) are empty.
+    pub fn raw(sql: &str, parameters: &[Oid], keep: bool) -> Self {
+        let parameters: Box<[_]> =
+            parameters.iter().map(|oid| Type::from_oid(*oid).unwrap_or_else(|| placeholder(*oid))).collect();
+        let (declared, columns, source) = (parameters.clone(), Arc::default(), Source::Raw { keep });
+        Self(Arc::new(Described { sql: sql.into(), declared, parameters, columns, source }))
     }
 
     /// The types of `$1`, `$2` and so on.

@@ -75,15 +75,17 @@ impl Entry {
 
 /// The definitions that one connection has looked up.
 #[derive(Default)]
-pub(super) struct Types {
+pub(crate) struct Types {
     /// Each with the last moment at which it may be used.
     known: HashMap<Oid, (Type, Moment)>,
+    /// The ids of the types that have been asked for by name, likewise.
+    named: HashMap<Box<str>, (Oid, Moment)>,
     /// When the current request began. No definition expires in the middle of one.
     as_of: Moment,
 }
 
 /// Stands in for a type that is not known. It converts to nothing, so it gives an error and never a wrong value.
-fn placeholder(oid: Oid) -> Type {
+pub(super) fn placeholder(oid: Oid) -> Type {
     Type::new(format!("type {oid}"), oid, Kind::Simple, String::new())
 }
 
@@ -94,7 +96,7 @@ pub(super) fn is_placeholder(sql_type: &Type) -> bool {
 impl Types {
     /// Lets go of the definitions that are too old for a request that begins now.
     pub fn refresh(&mut self) {
-        if self.known.len() > MOST_REMEMBERED {
+        if self.known.len() + self.named.len() > MOST_REMEMBERED {
             self.clear();
         }
         if !self.known.is_empty() {
@@ -104,13 +106,22 @@ impl Types {
 
     pub fn clear(&mut self) {
         self.known.clear();
+        self.named.clear();
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<Oid> {
+        self.named.get(name).filter(|(_, good_until)| now() <= *good_until).map(|(oid, _)| *oid)
+    }
+
+    pub fn remember_id(&mut self, name: &str, oid: Oid) {
+        self.named.insert(name.into(), (oid, now() + KEPT_FOR));
     }
 
     pub fn get(&self, oid: Oid) -> Type {
         self.find(oid).unwrap_or_else(|| placeholder(oid))
     }
 
-    fn find(&self, oid: Oid) -> Option<Type> {
+    pub fn find(&self, oid: Oid) -> Option<Type> {
         let fresh = || self.known.get(&oid).filter(|(_, good_until)| self.as_of <= *good_until);
         Type::from_oid(oid).or_else(|| Some(fresh()?.0.clone()))
     }
