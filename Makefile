@@ -23,7 +23,7 @@ help:
 	@echo 'make soak      a long run under random faults'
 	@echo 'make compare   speed, beside other pools'
 	@echo 'make test      the test suite; needs only Rust and PostgreSQL'
-	@echo 'make test-all  with the tests that need Chromium, promtool, PgBouncer and the other pools'
+	@echo 'make test-all  with the tests that need Chromium, promtool, PgBouncer, pgvector and the other pools and libraries'
 	@echo 'make lint      rustfmt and clippy'
 	@echo
 	@echo 'Results go to target/lab/NAME/. ARGS passes flags: make starve ARGS=--help'
@@ -49,8 +49,11 @@ workshop:
 	@$(call prepare,$(WORKSHOP))
 	@cargo run --quiet $(WORKSHOP) -- $(ARGS)
 
+# The packages under pool/adapters bring diesel, actix-web and more, so only test-all builds them.
+ADAPTERS = 'pgweir-clorinde*' pgweir-diesel pgweir-shop pgweir-timing 'shop-queries*'
+
 test: postgres
-	cargo test --workspace --locked $(ARGS)
+	cargo test --workspace $(addprefix --exclude ,$(ADAPTERS)) --locked $(ARGS)
 
 test-all: postgres
 	cargo test --workspace --locked --all-features $(ARGS)
