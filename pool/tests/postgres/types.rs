@@ -2,7 +2,7 @@
 
 use pgweir::types::{FromSql, Kind, ToSql, Type};
 
-use crate::support::{Database, server};
+use crate::support::{Database, eventually, server, value};
 
 #[derive(Debug, PartialEq, ToSql, FromSql)]
 #[postgres(name = "mood", rename_all = "lowercase")]
@@ -47,6 +47,49 @@ async fn enums_domains_composites_and_their_arrays_go_both_ways() {
     assert_eq!(kind_of("select null::span").await, Kind::Range(Type::FLOAT8));
     if server().major_version() >= 14 {
         assert_eq!(kind_of("select null::span_multirange").await, Kind::Multirange(Type::FLOAT8));
+    }
+}
+
+#[tokio::test]
+async fn a_prepared_stream_sees_a_new_label_or_field_and_outlasts_a_deallocation() {
+    let mut database = Database::with(&format!("{SCHEMA}; create table t as select null::entry as e")).await;
+    let pool = database.pool(1);
+    let mut lease = pool.acquire().await.unwrap();
+    let (entry, mood) = (lease.prepare("table t").await.unwrap(), lease.prepare("select null::mood").await.unwrap());
+    let size =
+        async |lease: &mut pgweir::Lease, statement| match lease.query_stream(statement, &[]).await.unwrap().columns()
+            [0]
+        .type_()
+        .kind()
+        {
+            Kind::Composite(fields) => fields.len(),
+            Kind::Enum(labels) => labels.len(),
+            other => panic!("{other:?}"),
+        };
+    assert_eq!((size(&mut lease, &entry).await, size(&mut lease, &mood).await), (3, 2));
+    database.run("alter type entry add attribute more int4; alter type mood add value 'calm'").await;
+    assert_eq!(size(&mut lease, &entry).await, 4);
+    eventually("the new label", async || size(&mut lease, &mood).await == 3).await;
+    let look_ups = "select count(*) from pg_prepared_statements where statement like 'SELECT t.oid%'";
+    assert_eq!(value::<i64>(&mut lease, look_ups).await, 1);
+    lease.batch_execute("deallocate all").await.unwrap();
+    assert_eq!(size(&mut lease, &entry).await, 4);
+}
+
+#[tokio::test]
+async fn a_raw_statement_takes_and_gives_bytes_and_leaves_the_same_text_alone() {
+    const SQL: &str = "select $1::mood, null::int4";
+    let pool = Database::with(SCHEMA).await.pool(1);
+    let mut lease = pool.acquire().await.unwrap();
+    let mood = lease.type_oid("mood").await.unwrap();
+    assert_eq!(lease.type_oid("nothing").await.unwrap_err().code(), Some("42704"));
+    for keep in [false, true, true] {
+        let raw = pgweir::Statement::raw(SQL, &[mood], keep);
+        let row = lease.query_stream(&raw, &[&b"sad".as_slice()]).await.unwrap().try_next().await.unwrap().unwrap();
+        assert_eq!((row.raw(0), row.raw(1), row.columns()[0].type_().oid()), (Some(&b"sad"[..]), None, mood));
+        assert_eq!(lease.execute(&raw, &[]).await.unwrap_err().kind(), pgweir::ErrorKind::Usage);
+        let typed = lease.prepare_cached(SQL).await.unwrap();
+        assert_eq!(lease.query_one(&typed, &[&Mood::Sad]).await.unwrap().get::<_, Mood>(0), Mood::Sad);
     }
 }
 

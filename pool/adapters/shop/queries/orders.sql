@@ -19,6 +19,9 @@ select customer from orders where id = :id;
 --! summaries : Summary
 select id, customer, status from orders where id <= :last order by id;
 
+--! up_to : Order
+select id, customer, status, ship_to, items from orders where id <= :last order by id;
+
 --! numbers
 select generate_series(1, :last::int4) as n;
 

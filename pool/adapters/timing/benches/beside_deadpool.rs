@@ -27,15 +27,18 @@ enum Work {
     Key,
     KeyWithComposite,
     Rows(i64),
+    RowsWithComposite(i64),
     Transaction,
 }
 
 /// Each with its name, and the number of rows that it must read or write.
-const WORKS: [(&str, Work, usize); 5] = [
+const WORKS: [(&str, Work, usize); 7] = [
     ("A read by key", Work::Key, 1),
     ("The same with a composite, an enum and an array", Work::KeyWithComposite, 1),
     ("10 rows with an enum", Work::Rows(10), 10),
+    ("The same with a composite", Work::RowsWithComposite(10), 10),
     ("100,000 rows with an enum, streamed", Work::Rows(LARGE), LARGE as usize),
+    ("The same with a composite", Work::RowsWithComposite(LARGE), LARGE as usize),
     ("A transaction of two updates", Work::Transaction, 2),
 ];
 
@@ -48,6 +51,7 @@ macro_rules! with_clorinde {
             Work::Key => orders::customer().bind(&client, &7).opt().await?.iter().len(),
             Work::KeyWithComposite => orders::by_id().bind(&client, &7).opt().await?.iter().len(),
             Work::Rows(last) => count(orders::summaries().bind(&client, &last).iter().await?).await?,
+            Work::RowsWithComposite(last) => count(orders::up_to().bind(&client, &last).iter().await?).await?,
             Work::Transaction => {
                 let transaction = client.transaction().await?;
                 let first = orders::set_status().bind(&transaction, &Status::paid, &(LARGE + 1)).await?;
@@ -69,6 +73,10 @@ async fn with_diesel(connection: &mut impl AsyncConnection<Backend = diesel::pg:
             let query = orders::table.filter(orders::id.le(last)).order(orders::id);
             let query = query.select((orders::id, orders::customer, orders::status));
             count(query.load_stream::<(i64, String, Status)>(connection).await?).await?
+        }
+        Work::RowsWithComposite(last) => {
+            let query = orders::table.filter(orders::id.le(last)).order(orders::id);
+            count(query.load_stream::<Order>(connection).await?).await?
         }
         Work::Transaction => {
             let set = |status| diesel::update(orders::table.find(LARGE + 1)).set(orders::status.eq(status));

@@ -108,6 +108,11 @@ impl Statements {
         }
     }
 
+    async fn learn(&mut self, driver: &mut Driver, wanted: Vec<Oid>) -> Result<(), Error> {
+        self.forget_deallocated(driver);
+        self.types.learn(driver, &mut self.prepared, wanted).await
+    }
+
     /// Whether the user has asked for plans to be kept on this connection, by preparing a statement.
     pub fn keeps_plans(&self) -> bool {
         self.prepared.keeps_users() || self.hints.choice == PreparedStatements::Named
@@ -198,7 +203,7 @@ impl Statements {
     ) -> bool {
         // After a failure nothing can be looked up, and only the types that are known already can be tried.
         if driver.request.failure().is_none()
-            && let Err(error) = self.types.learn(driver, oids.clone()).await
+            && let Err(error) = self.learn(driver, oids.clone()).await
         {
             tracing::warn!(target: "pgweir", %error, "could not look up the type of a parameter");
         }
@@ -233,7 +238,7 @@ impl Statements {
             }
         }
         let columns = self.columns(driver, description.as_ref())?;
-        self.types.learn(driver, parameters.iter().copied().chain(oids(&columns)).collect()).await?;
+        self.learn(driver, parameters.iter().copied().chain(oids(&columns)).collect()).await?;
         let statement = Statement(Arc::new(Described {
             sql: sql.into(),
             declared: declared.into(),
@@ -378,7 +383,7 @@ impl Statements {
     /// failure. The rows keep their placeholders, and it is reading those columns that fails.
     pub async fn resolve_types(&mut self, driver: &mut Driver, rows: &mut [Row]) {
         let Some(columns) = rows.first().map(Row::columns) else { return };
-        match self.types.learn(driver, oids(columns).collect()).await {
+        match self.learn(driver, oids(columns).collect()).await {
             Ok(()) => Row::retype(rows, &self.with_known_types(rows[0].columns())),
             Err(error) => tracing::warn!(target: "pgweir", %error, "could not look up the type of a column"),
         }

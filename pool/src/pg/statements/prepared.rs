@@ -17,6 +17,8 @@ pub(super) struct Prepared {
     request: u64,
     /// Whether the server has been asked to keep a statement of the user's.
     keeps_users: bool,
+    /// The name of the query that looks up types, if the server has it.
+    pub look_up: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -46,6 +48,7 @@ impl Prepared {
             to_close: Vec::new(),
             request: 0,
             keeps_users: false,
+            look_up: None,
         }
     }
 
@@ -81,7 +84,7 @@ impl Prepared {
     /// The server has dropped them all.
     pub fn clear(&mut self) {
         self.entries.clear();
-        self.keeps_users = false;
+        (self.keeps_users, self.look_up) = (false, None);
     }
 
     pub fn keeps_users(&self) -> bool {

@@ -11,10 +11,12 @@ use pgweir_engine::{Moment, Nanos, now};
 use postgres_types::{Field, Kind, Oid, Type};
 
 use super::arguments;
+use super::prepared::Prepared;
 use super::row::{Row, Rows};
 use super::statement::{Column, holds_composite};
 use crate::pg::driver::Driver;
 use crate::pg::error::Error;
+use crate::pg::wire::outbox::UNNAMED;
 use crate::pg::wire::replies::Owner;
 
 /// Each temporary table is a type, so the map could otherwise grow for as long as the session lasts.
@@ -25,6 +27,8 @@ const KEPT_FOR: Nanos = Nanos::millis(900);
 ///
 /// A repeatable-read transaction sees the catalog as it was, but gets values as they are now. So a
 /// field's name, which also shows whether it has been dropped, comes from a function that is up to date.
+///
+/// The subquery hides the number of ids from the planner, which would otherwise plan each run afresh.
 const LOOK_UP: &str = "\
     SELECT t.oid, t.typname::text, n.nspname::text, t.typtype, \
       CASE WHEN t.typtype = 'd' THEN t.typbasetype \
@@ -42,7 +46,7 @@ const LOOK_UP: &str = "\
         pg_catalog.pg_identify_object_as_address('pg_catalog.pg_class'::regclass, a.attrelid, a.attnum) f \
       WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND f.object_names[3] NOT LIKE '........pg.dropped.%' \
     ) fields (names, types) \
-    WHERE t.oid = ANY($1::pg_catalog.oid[])";
+    WHERE t.oid = ANY((SELECT $1::pg_catalog.oid[])::pg_catalog.oid[])";
 
 const LOOK_UP_COLUMNS: [Type; 7] =
     [Type::OID, Type::TEXT, Type::TEXT, Type::CHAR, Type::OID, Type::TEXT_ARRAY, Type::OID_ARRAY];
@@ -127,7 +131,12 @@ impl Types {
     }
 
     /// Makes these types known, at one round trip for each level of nesting among the new ones.
-    pub async fn learn(&mut self, driver: &mut Driver, wanted: Vec<Oid>) -> Result<(), Error> {
+    pub(super) async fn learn(
+        &mut self,
+        driver: &mut Driver,
+        prepared: &mut Prepared,
+        wanted: Vec<Oid>,
+    ) -> Result<(), Error> {
         if self.known.is_empty() {
             self.as_of = now();
         }
@@ -137,7 +146,7 @@ impl Types {
             if missing.is_empty() {
                 break;
             }
-            for row in look_up(driver, &std::mem::take(&mut missing)).await? {
+            for row in look_up(driver, prepared, &std::mem::take(&mut missing)).await? {
                 let (oid, entry) = Entry::read(&row)?;
                 missing.extend(entry.inner.iter().chain(&entry.fields));
                 entries.insert(oid, entry);
@@ -176,9 +185,21 @@ impl Types {
     }
 }
 
-async fn look_up(driver: &mut Driver, oids: &[Oid]) -> Result<Vec<Row>, Error> {
+/// Planning this costs several times as much as running it, so it stays prepared wherever the user's statements do.
+async fn look_up(driver: &mut Driver, prepared: &mut Prepared, oids: &[Oid]) -> Result<Vec<Row>, Error> {
     let columns: Arc<[Column]> = LOOK_UP_COLUMNS.map(Column::unnamed).into();
-    driver.outbox().run_unnamed(LOOK_UP, &arguments::encode(&[Type::OID_ARRAY], &[&oids])?, Owner::Caller);
+    let (arguments, kept) = (arguments::encode(&[Type::OID_ARRAY], &[&oids])?, prepared.look_up.take());
+    let name = kept.clone().or_else(|| prepared.keeps_users().then(|| prepared.new_name(LOOK_UP.len()))?);
+    // If this fails or is dropped, the next look-up starts again under a new name.
+    prepared.close_later(name.clone());
+    if kept.is_none() {
+        driver.outbox().parse(name.as_deref().unwrap_or(UNNAMED), LOOK_UP, [], Owner::Caller);
+    }
+    driver.outbox().bind(name.as_deref().unwrap_or(UNNAMED), &arguments, Owner::Caller);
+    driver.outbox().execute(Owner::Caller);
     driver.ask_for_replies();
-    Rows::read_all(driver, &columns).await
+    let rows = Rows::read_all(driver, &columns).await?;
+    prepared.claim(name.as_ref());
+    prepared.look_up = name;
+    Ok(rows)
 }

@@ -714,6 +714,46 @@ impl SummariesStmt {
         }
     }
 }
+pub struct UpToStmt(&'static str, Option<tokio_postgres::Statement>);
+pub fn up_to() -> UpToStmt {
+    UpToStmt(
+        "select id, customer, status, ship_to, items from orders where id <= $1 order by id",
+        None,
+    )
+}
+impl UpToStmt {
+    pub async fn prepare<'a, C: GenericClient>(
+        mut self,
+        client: &'a C,
+    ) -> Result<Self, tokio_postgres::Error> {
+        self.1 = Some(client.prepare(self.0).await?);
+        Ok(self)
+    }
+    pub fn bind<'c, 'a, 's, C: GenericClient>(
+        &'s self,
+        client: &'c C,
+        last: &'a i64,
+    ) -> OrderQuery<'c, 'a, 's, C, Order, 1> {
+        OrderQuery {
+            client,
+            params: [last],
+            query: self.0,
+            cached: self.1.as_ref(),
+            extractor: |
+                row: &tokio_postgres::Row,
+            | -> Result<OrderBorrowed, tokio_postgres::Error> {
+                Ok(OrderBorrowed {
+                    id: row.try_get(0)?,
+                    customer: row.try_get(1)?,
+                    status: row.try_get(2)?,
+                    ship_to: row.try_get(3)?,
+                    items: row.try_get(4)?,
+                })
+            },
+            mapper: |it| Order::from(it),
+        }
+    }
+}
 pub struct NumbersStmt(&'static str, Option<tokio_postgres::Statement>);
 pub fn numbers() -> NumbersStmt {
     NumbersStmt("select generate_series(1, $1::int4) as n", None)
