@@ -64,3 +64,20 @@ async fn a_stream_that_nobody_reads_is_a_leak_and_a_mark_ends_with_its_lease() {
     };
     assert!(error.await.to_string().contains("reclaim_after"));
 }
+
+#[tokio::test]
+async fn an_async_wrapper_hides_its_caller_and_a_plain_one_that_tracks_it_does_not() {
+    async fn hiding(pool: &Pool) -> (Lease, u32) {
+        (pool.acquire().await.unwrap(), line!())
+    }
+    #[track_caller]
+    fn naming(pool: &Pool) -> impl Future<Output = Lease> {
+        let lease = pool.acquire();
+        async move { lease.await.unwrap() }
+    }
+    let pool = Database::new().await.pool(2);
+    let (_hidden, in_wrapper) = hiding(&pool).await;
+    let (_named, in_caller) = (naming(&pool).await, line!());
+    let lines: Vec<_> = pool.holders().iter().map(|holder| holder.site.line()).collect();
+    assert!(lines.contains(&in_wrapper) && lines.contains(&in_caller), "{lines:?}");
+}
