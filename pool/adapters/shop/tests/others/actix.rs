@@ -66,6 +66,8 @@ async fn the_workers_share_one_connection_and_a_slow_statement_meets_its_deadlin
 #[tokio::test]
 async fn a_handler_runs_on_when_its_client_leaves_unless_it_has_a_deadline() {
     let pool = pool(3).await;
+    // Connected beforehand, so that a busy machine does not spend the deadline on a login.
+    drop(tokio::try_join!(pool.acquire(), pool.acquire(), pool.acquire()).unwrap());
     let (address, server) = serve(&pool, true);
     for (path, sleepers) in [("/endless", 1), ("/report/600", 2)] {
         let _client = send(address, path).await;

@@ -147,7 +147,7 @@ async fn a_streams_parameter_that_does_not_convert_is_named() {
 }
 
 #[tokio::test]
-async fn a_statement_stays_prepared_from_one_lease_to_the_next() {
+async fn a_call_takes_one_round_trip_on_a_new_lease_and_more_only_for_a_composite() {
     let (proxy, pool) = proxied_pool().await;
     example::buy(&pool, "a", &[]).await.unwrap();
     let round_trips = async || {
@@ -157,4 +157,11 @@ async fn a_statement_stays_prepared_from_one_lease_to_the_next() {
     };
     // An enum is looked up again after a second, which a busy machine may take.
     eventually("a call to take one round trip", async || round_trips().await == 1).await;
+
+    let client = pool.get().await.unwrap();
+    let before = proxy.round_trips();
+    orders::by_id().bind(&client, &1).one().await.unwrap();
+    let between = proxy.round_trips();
+    orders::by_id().bind(&client, &1).all().await.unwrap();
+    assert_eq!((between - before, proxy.round_trips() - between), (2, 3));
 }

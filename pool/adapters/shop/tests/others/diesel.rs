@@ -233,6 +233,37 @@ async fn instrumentation_hears_of_each_query_and_transaction_on_a_connection_of_
     assert_eq!(*events.lock().unwrap(), ["BeginTransaction", "StartQuery", "FinishQuery", "CommitTransaction"]);
 }
 
+/// The other column of the page's table.
+#[tokio::test]
+async fn diesels_own_connection_reports_lost_writes_as_made_and_keeps_a_dropped_transaction() {
+    let connection = &mut diesel_async::AsyncPgConnection::establish(&server_url()).await.unwrap();
+    connection.batch_execute("create temp table t (n int4 unique initially deferred)").await.unwrap();
+    #[derive(QueryableByName)]
+    struct Inserted {
+        #[diesel(sql_type = Integer)]
+        n: i32,
+    }
+    let clash = diesel::sql_query("insert into t values (1), (1) returning n").get_result::<Inserted>(connection);
+    assert_eq!(clash.await.unwrap().n, 1);
+    let careless = connection.transaction(async |connection| {
+        connection.batch_execute("insert into t values (2)").await?;
+        QueryResult::Ok(connection.batch_execute("nonsense").await.is_ok())
+    });
+    careless.await.unwrap();
+    assert_eq!(diesel::sql_query("table t").execute(connection).await.unwrap(), 0);
+
+    let (began, has_begun) = tokio::sync::oneshot::channel();
+    let stuck = connection.transaction(async |_| {
+        began.send(()).unwrap();
+        std::future::pending::<QueryResult<()>>().await
+    });
+    tokio::select! {
+        outcome = stuck => panic!("{outcome:?}"),
+        _ = has_begun => {}
+    }
+    connection.batch_execute("savepoint only_inside_a_transaction").await.unwrap();
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn diesels_migrations_run_once() {
     let (pool, folder) = (pool(1).await, tempfile::tempdir().unwrap());
