@@ -1,7 +1,7 @@
 //! A real actix-web server, whose workers each have a runtime and share one pool.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix_web::dev::ServerHandle;
 use actix_web::{App, HttpResponse, HttpServer, web};
@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use crate::support::{await_sleepers, pool};
 
 async fn report(pool: web::Data<Pool>, seconds: web::Path<f64>) -> HttpResponse {
-    let pool = pool.labelled("GET /report").within(Duration::from_secs(2));
+    let pool = pool.labelled("GET /report").until(Instant::now() + Duration::from_secs(2));
     match pool.execute("select pg_sleep($1)", &[&*seconds]).await.map_err(|error| error.kind()) {
         Ok(_) => HttpResponse::Ok().finish(),
         Err(ErrorKind::TimedOut | ErrorKind::QueueFull) => HttpResponse::ServiceUnavailable().finish(),
@@ -88,5 +88,22 @@ async fn with_half_closed_connections_refused_a_client_that_leaves_cancels_its_s
     await_sleepers(&pool, 1).await;
     drop(client);
     await_sleepers(&pool, 0).await;
+    server.stop(false).await;
+}
+
+/// Without the deadline, the pool would be serving clients who had left long ago, and nobody would be answered.
+#[tokio::test]
+async fn at_twice_capacity_a_deadline_keeps_the_answers_coming() {
+    let pool = pool(2).await;
+    let (address, server) = serve(&pool, true);
+    let (mut clients, mut arrivals) = (tokio::task::JoinSet::new(), tokio::time::interval(Duration::from_millis(50)));
+    for number in 0..240 {
+        arrivals.tick().await;
+        let answer = tokio::time::timeout(Duration::from_secs(2), status(send(address, "/report/0.2").await));
+        clients.spawn(async move { answer.await.is_ok_and(|status| status == "200") && number >= 140 });
+    }
+    let answered = clients.join_all().await.into_iter().filter(|is_answered| *is_answered).count();
+    println!("{answered} of the last 100 were answered, and the pool can serve 50");
+    assert!(answered >= 25, "{answered}");
     server.stop(false).await;
 }
