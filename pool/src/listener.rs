@@ -81,7 +81,7 @@ impl Pool {
         let sql = channels.into_iter().map(|channel| listen_sql(channel.as_ref())).collect::<Result<_, _>>()?;
         let relay = Relay { dialer: engine.connector.dialer.clone(), sql, sender };
         let closing = engine.closing.clone();
-        let limit = self.time_allowed().unwrap_or(Duration::MAX);
+        let limit = self.time_allowed(Instant::now()).unwrap_or(Duration::MAX);
         let late = |_| Error::new(Problem::Unanswered { limit, shortage: crate::instruments::shortage(engine) });
         let connected = timeout(limit, closing.run_until_cancelled(relay.connect())).await.map_err(late)?;
         let mut link = connected.ok_or_else(|| Error::new(Problem::Closed))??;

@@ -175,8 +175,10 @@ impl Pool {
     pub fn ready(&self) -> impl Future<Output = Result<(), Error>> + Send {
         let (lease, engine) = (self.acquire(), &self.handle.engine);
         async move {
-            let (started, limit) =
-                (Instant::now(), self.time_allowed().unwrap_or(engine.settings.acquire_timeout.duration()));
+            let (started, limit) = (
+                Instant::now(),
+                self.time_allowed(Instant::now()).unwrap_or(engine.settings.acquire_timeout.duration()),
+            );
             drop(lease.await?);
             let filling = async {
                 loop {

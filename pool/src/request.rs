@@ -15,44 +15,52 @@ use crate::instruments;
 use crate::pg::driver::Deadline;
 use crate::pg::error::Problem;
 use crate::pool::LONGEST_LIMIT;
-use crate::{Error, Lease, Pool};
+use crate::{Connection, Error, Lease, Pool};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'pool> {
     pool: &'pool Pool,
     site: Site,
-    /// With the time that this left the call. It is fixed once, so that it holds over all the acquires that a
-    /// batched read may need.
-    pub deadline: Option<(Instant, Duration)>,
+    /// When the call began, if its view has a deadline. That holds over all the acquires of a batched read.
+    started: Option<Instant>,
 }
 
 impl Pool {
     #[inline]
     pub(crate) fn request(&self, site: Site) -> Request<'_> {
-        Request { pool: self, site, deadline: self.time_allowed().map(|allowed| (Instant::now() + allowed, allowed)) }
+        Request { pool: self, site, started: (self.within.is_some() || self.until.is_some()).then(Instant::now) }
     }
 
-    /// How long a call that starts now may take, if this view has a deadline.
-    #[inline]
-    pub(crate) fn time_allowed(&self) -> Option<Duration> {
+    /// How long a call that starts then may take, if this view has a deadline.
+    pub(crate) fn time_allowed(&self, start: Instant) -> Option<Duration> {
         let Some(deadline) = self.until else { return self.within };
-        Some(deadline.saturating_duration_since(Instant::now()).min(self.within.unwrap_or(LONGEST_LIMIT)))
+        Some(deadline.saturating_duration_since(start).min(self.within.unwrap_or(LONGEST_LIMIT)))
     }
 }
 
 impl Request<'_> {
+    /// With the time that it left the call.
     #[inline]
-    pub async fn acquire(self) -> Result<Lease, Error> {
-        // It lasts until this function ends, and so a trace shows the wait apart from the SQL.
-        let span = if instruments::wants_acquire_spans() { Some(self.span()) } else { None };
-        match self.join_queue().await {
-            Ok(lease) => Ok(self.lend(lease)),
-            Err(refusal) => {
-                let error = self.explain(refusal);
-                if let Some(span) = &span {
-                    span.record("otel.status_code", "ERROR").record("error.type", debug(error.kind()));
+    pub fn deadline(&self) -> Option<(Instant, Duration)> {
+        let (started, allowed) = self.started.and_then(|started| Some((started, self.pool.time_allowed(started)?)))?;
+        Some((started + allowed, allowed))
+    }
+
+    #[inline]
+    #[expect(clippy::manual_async_fn, reason = "an async fn would keep a second copy of `self`, which is slower")]
+    pub fn acquire(self) -> impl Future<Output = Result<Lease, Error>> {
+        async move {
+            // It lasts until this function ends, and so a trace shows the wait apart from the SQL.
+            let span = if instruments::wants_acquire_spans() { Some(self.span()) } else { None };
+            match self.join_queue().await {
+                Ok(lease) => Ok(self.lend(lease)),
+                Err(refusal) => {
+                    let error = self.explain(refusal);
+                    if let Some(span) = &span {
+                        span.record("otel.status_code", "ERROR").record("error.type", debug(error.kind()));
+                    }
+                    Err(error)
                 }
-                Err(error)
             }
         }
     }
@@ -69,7 +77,7 @@ impl Request<'_> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn borrower(&self) -> Borrower {
         thread_local!(static THREAD: ThreadId = thread::current().id());
         let Pool { label, limit, .. } = self.pool;
@@ -86,17 +94,24 @@ impl Request<'_> {
     #[inline(always)]
     pub fn join_queue(&self) -> Acquire<'_, PgConnector> {
         let engine = &self.pool.handle.engine;
-        let time_left = self.deadline.map(|(at, _)| at.saturating_duration_since(Instant::now()).into());
+        let time_left = self.deadline().map(|(at, _)| at.saturating_duration_since(Instant::now()).into());
         engine.acquire(self.borrower(), time_left.unwrap_or(engine.settings.acquire_timeout))
     }
 
     #[inline]
     pub fn lend(&self, lease: pgweir_engine::Lease<PgConnector>) -> Lease {
         let mut lease = Lease(lease);
-        if let Some((at, limit)) = self.deadline {
-            lease.driver.timer.set_deadline(Some(Deadline { at, limit, diagnose: self.pool.handle.diagnose.clone() }));
+        if self.started.is_some() {
+            self.impose_deadline(&mut lease);
         }
         lease
+    }
+
+    /// Kept out of line, so that what is left of `lend` is small enough to be inlined.
+    #[inline(never)]
+    fn impose_deadline(&self, connection: &mut Connection) {
+        let diagnose = self.pool.handle.diagnose.clone();
+        connection.driver.timer.set_deadline(self.deadline().map(|(at, limit)| Deadline { at, limit, diagnose }));
     }
 
     pub fn explain(&self, refusal: Refusal<PgConnector>) -> Error {
@@ -104,7 +119,7 @@ impl Request<'_> {
         explain(
             engine,
             refusal,
-            self.deadline.map_or(engine.settings.acquire_timeout.duration(), |(_, allowed)| allowed),
+            self.deadline().map_or(engine.settings.acquire_timeout.duration(), |(_, allowed)| allowed),
         )
     }
 }

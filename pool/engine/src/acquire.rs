@@ -134,7 +134,8 @@ impl<C: Connector> Future for Acquire<'_, C> {
             }
         };
         self.ticket = None;
-        Poll::Ready(answer.map(|connection| Lease::new(self.shared.clone(), connection, self.borrower.context.take())))
+        let connection = answer.map_err(|refusal| *refusal)?;
+        Poll::Ready(Ok(Lease::new(self.shared.clone(), connection, self.borrower.context.take())))
     }
 }
 

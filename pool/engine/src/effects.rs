@@ -12,6 +12,8 @@ pub(crate) struct Effects<C: Connector> {
     /// A hand-off wakes one task and does nothing else. Keeping that apart saves it an allocation.
     pub first_wake: Option<Waker>,
     pub list: Vec<Effect<C::Connection>>,
+    /// Work that may be slow or may panic, and that nothing waits for.
+    pub reports: Vec<Report>,
 }
 
 pub(crate) enum Effect<T: Poolable> {
@@ -21,8 +23,6 @@ pub(crate) enum Effect<T: Poolable> {
     WakeHousekeeper,
     /// The last slot of a closed pool is gone.
     Emptied,
-    /// Work that may be slow or may panic, and that nothing waits for.
-    Report(Report),
 }
 
 /// I/O that the pool does for itself. Each job holds one slot and reports back when it ends.
@@ -36,7 +36,7 @@ pub(crate) enum Job<T: Poolable> {
 
 impl<C: Connector> Effects<C> {
     pub fn new() -> Self {
-        Self { first_wake: None, list: Vec::new() }
+        Self { first_wake: None, list: Vec::new(), reports: Vec::new() }
     }
 
     pub fn wake(&mut self, waker: Waker) {
@@ -53,7 +53,7 @@ impl<C: Connector> Effects<C> {
 
     #[inline]
     pub fn report(&mut self, report: Option<Report>) {
-        report.into_iter().for_each(|report| self.push(Effect::Report(report)));
+        report.into_iter().for_each(|report| self.reports.push(report));
     }
 
     pub fn drop_later(&mut self, value: impl Send + 'static) {

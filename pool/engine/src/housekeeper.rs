@@ -3,6 +3,7 @@
 //! It sleeps until the next deadline of any kind, ticks the state and sleeps again. It runs no I/O and
 //! none of the users' code, so neither a dead connection nor a blocked callback can delay a timeout.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use crate::connector::Connector;
@@ -12,8 +13,8 @@ use crate::shared::{Shared, publish};
 pub(crate) async fn run<C: Connector>(shared: Arc<Shared<C>>) {
     let ticking = async {
         loop {
-            let now = shared.runtime.now();
-            let (next, reports) = shared.transition(|state, effects| state.tick(now, effects));
+            let (next, reports) =
+                shared.update(|state, now, effects| (state.tick(now, effects), take(&mut effects.reports)));
             if !reports.is_empty() {
                 shared.runtime.spawn(Place::Background, async { publish(reports) });
             }

@@ -28,7 +28,7 @@ impl<C: Connector> Lease<C> {
     /// Changes what the pool knows of this lease's borrower, unless it has taken the lease back.
     pub fn amend(&self, change: impl FnOnce(&mut Borrower)) {
         self.shared
-            .update(|state, _, _| state.ledger.holding_mut(self.slot()).map(|holding| change(&mut holding.borrower)));
+            .update(|state, _, _| state.ledger.lease(self.slot()).map(|(holding, _)| change(&mut holding.borrower)));
     }
 
     /// Takes the connection out of the pool for good.

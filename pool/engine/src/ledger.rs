@@ -3,6 +3,7 @@
 //! Every change of stage goes through [`Ledger::set_stage`], which keeps a count for each stage.
 //! The gauges are those counts, so they are exact and always add up.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Index, IndexMut};
 
 use slab::Slab;
@@ -97,15 +98,23 @@ impl Counts {
         self.idle + self.leased + self.maintenance
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, stage: &Stage, change: isize) {
-        let add = |count: &mut usize| *count = count.wrapping_add_signed(change);
+        let add = move |count: &mut usize| *count = count.wrapping_add_signed(change);
         match stage {
-            Stage::Connecting { .. } => add(&mut self.connecting),
             Stage::Idle => add(&mut self.idle),
             Stage::Leased(_) => add(&mut self.leased),
+            job => self.add_job(job, add),
+        }
+    }
+
+    /// Kept apart, so that a borrow and a release have only two cases to tell apart.
+    #[inline(never)]
+    fn add_job(&mut self, stage: &Stage, add: impl Fn(&mut usize)) {
+        match stage {
+            Stage::Connecting { .. } => add(&mut self.connecting),
             Stage::Maintenance { .. } => add(&mut self.maintenance),
-            Stage::Closing => add(&mut self.closing),
+            _ => add(&mut self.closing),
         }
         match stage {
             Stage::Connecting { due: Some(_) } => add(&mut self.connects_on_time),
@@ -156,13 +165,13 @@ impl<W> Ledger<W> {
         slot.permit
     }
 
-    /// Returns the stage that it was at.
-    #[inline]
-    pub fn set_stage(&mut self, id: SlotId, stage: Stage) -> Stage {
-        self.counts.add(&stage, 1);
-        let old = std::mem::replace(&mut self[id].stage, stage);
-        self.counts.add(&old, -1);
-        old
+    #[inline(always)]
+    pub fn set_stage(&mut self, id: SlotId, stage: Stage) {
+        // With nothing to drop if the index panics, the compiler builds the stage in place and does not copy it.
+        let (stage, old) = (ManuallyDrop::new(stage), &mut self.slots[id.index as usize].stage);
+        self.counts.add(old, -1);
+        *old = ManuallyDrop::into_inner(stage);
+        self.counts.add(old, 1);
     }
 
     /// Stops relying on the jobs that are late. Returns when the next one will be.
@@ -179,11 +188,12 @@ impl<W> Ledger<W> {
         next
     }
 
-    /// For an id that comes from a holder. `None` if the pool has taken that lease back meanwhile.
+    /// For an id that comes from a holder. `None` if the pool has taken that lease back meanwhile, which keeps
+    /// a slot from being freed twice.
     #[inline]
-    pub fn holding_mut(&mut self, id: SlotId) -> Option<&mut Holding> {
+    pub fn lease(&mut self, id: SlotId) -> Option<(&mut Holding, &W)> {
         let slot = self.slots.get_mut(id.index as usize).filter(|slot| slot.serial == id.serial)?;
-        if let Stage::Leased(holding) = &mut slot.stage { Some(holding) } else { None }
+        if let Stage::Leased(holding) = &mut slot.stage { Some((holding, slot.watch.as_ref()?)) } else { None }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (SlotId, &Stage, &Slot<W>)> {

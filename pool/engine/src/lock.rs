@@ -13,9 +13,9 @@ use std::sync::{PoisonError, TryLockError};
 #[cfg(test)]
 use shuttle::sync as inner;
 
-/// How many times to spin before each further try. The first two are about as long as one hold. With 64
+/// How many times to spin before each further try. The first is about as long as one hold. With 64
 /// tasks on two cores, spinning takes an acquire and release from 262 ns down to 97.
-const BACK_OFF: [u32; 4] = [8, 16, 128, 512];
+const BACK_OFF: [u32; 3] = [8, 128, 512];
 
 /// A blocking lock that spins briefly before it sleeps, and ignores poisoning.
 pub(crate) struct Mutex<T>(inner::Mutex<T>);
@@ -39,7 +39,7 @@ impl<T> Mutex<T> {
         }
     }
 
-    /// Most collisions are over at once, so the first tries come quickly. If those fail, another core is
+    /// Most collisions are over at once, so the first try comes quickly. If that fails, another core is
     /// taking the lock again and again. Taking strict turns with it would only move the data between the
     /// two caches, so we stay away for some microseconds and let it work on warm data.
     #[cold]

@@ -18,7 +18,7 @@ const KEPT_CAPACITY: usize = 1024;
 
 /// A waiter's claim on its node. Good until [`Queue::remove`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(usize);
+pub(crate) struct Ticket(u32);
 
 pub(crate) struct Waiter<A> {
     pub borrower: Borrower,
@@ -78,12 +78,14 @@ impl<A> Queue<A> {
         Self(Slab::new())
     }
 
+    #[inline(always)]
     pub fn insert(&mut self, waiter: Waiter<A>) -> Ticket {
-        Ticket(self.0.insert(waiter))
+        Ticket(self.0.insert(waiter) as u32)
     }
 
+    #[inline(always)]
     pub fn remove(&mut self, ticket: Ticket) -> Waiter<A> {
-        let waiter = self.0.remove(ticket.0);
+        let waiter = self.0.remove(ticket.0 as usize);
         if self.0.capacity() > KEPT_CAPACITY && self.0.is_empty() {
             self.0 = Slab::with_capacity(KEPT_CAPACITY);
         }
@@ -93,7 +95,7 @@ impl<A> Queue<A> {
     /// Those who have no answer yet, in no particular order.
     pub fn waiting(&self) -> impl Iterator<Item = (Ticket, &Waiter<A>)> {
         let waiting = self.0.iter().filter(|(_, waiter)| matches!(waiter.progress, Progress::Waiting(_)));
-        waiting.map(|(key, waiter)| (Ticket(key), waiter))
+        waiting.map(|(key, waiter)| (Ticket(key as u32), waiter))
     }
 
     #[inline]
@@ -126,12 +128,12 @@ impl<A> Index<Ticket> for Queue<A> {
     type Output = Waiter<A>;
 
     fn index(&self, ticket: Ticket) -> &Waiter<A> {
-        &self.0[ticket.0]
+        &self.0[ticket.0 as usize]
     }
 }
 
 impl<A> IndexMut<Ticket> for Queue<A> {
     fn index_mut(&mut self, ticket: Ticket) -> &mut Waiter<A> {
-        &mut self.0[ticket.0]
+        &mut self.0[ticket.0 as usize]
     }
 }

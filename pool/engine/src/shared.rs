@@ -65,46 +65,36 @@ impl<C: Connector> Shared<C> {
         self.update_untimed(|state, effects| change(state, now, effects))
     }
 
-    /// The same for a transition that does not need the time.
+    /// Changes the state under the lock, and then carries out the effects.
     #[inline]
     pub(crate) fn update_untimed<T>(self: &Arc<Self>, change: impl FnOnce(&mut State<C>, &mut Effects<C>) -> T) -> T {
-        let (result, reports) = self.transition(change);
-        if !reports.is_empty() {
-            publish(reports);
-        }
-        result
-    }
-
-    /// Changes the state under the lock, and then carries out the effects. The reports are left to the
-    /// caller. They come last, so that a slow or broken logger keeps nobody waiting.
-    #[inline]
-    pub(crate) fn transition<T>(
-        self: &Arc<Self>,
-        change: impl FnOnce(&mut State<C>, &mut Effects<C>) -> T,
-    ) -> (T, Vec<Report>) {
         let mut effects = Effects::new();
         let mut state = self.state.lock();
         let result = change(&mut state, &mut effects);
         state.assert_invariants();
         drop(state);
-        if let Some(waker) = effects.first_wake {
+        let Effects { first_wake, list, reports } = effects;
+        if let Some(waker) = first_wake {
             waker.wake();
         }
-        (result, if effects.list.is_empty() { Vec::new() } else { self.perform(effects.list) })
+        if !list.is_empty() || !reports.is_empty() {
+            self.perform(list, reports);
+        }
+        result
     }
 
-    fn perform(self: &Arc<Self>, effects: Vec<Effect<C::Connection>>) -> Vec<Report> {
-        let mut reports = Vec::new();
+    #[cold]
+    fn perform(self: &Arc<Self>, effects: Vec<Effect<C::Connection>>, reports: Vec<Report>) {
         for effect in effects {
             match effect {
                 Effect::Wake(waker) => waker.wake(),
                 Effect::Spawn(job) => jobs::spawn(self, job),
                 Effect::WakeHousekeeper => self.deadline_moved.notify_one(),
                 Effect::Emptied => self.emptied.cancel(),
-                Effect::Report(report) => reports.push(report),
             }
         }
-        reports
+        // These come last, so that a slow or broken logger keeps nobody waiting.
+        publish(reports);
     }
 
     pub(crate) fn read<T>(&self, reading: impl FnOnce(&mut State<C>, Moment) -> T) -> T {

@@ -153,7 +153,7 @@ impl Batched<'_> {
             },
         }
         // A read that runs out of time here is sent alone, and that at once gives it the proper error.
-        let answer = match request.deadline {
+        let answer = match request.deadline() {
             Some((deadline, _)) => Box::pin(timeout_at(deadline, claim.answer())).await.unwrap_or(None),
             None => claim.answer().await,
         };

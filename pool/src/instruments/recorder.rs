@@ -9,7 +9,7 @@ use super::history::{Histories, History};
 use super::holder::Origin;
 use super::metrics::Metrics;
 use super::snapshot::{LeaseView, Snapshot, WaiterView};
-use super::timings::Timings;
+use super::timings::{SHORTEST_NANOS, Timings};
 use super::window::Window;
 use super::{Instruments, LOG_TARGET, sampler};
 use crate::connector::{Engine, PgConnector, Watcher};
@@ -49,6 +49,8 @@ pub(crate) struct Recorder {
     totals: Metrics,
     /// Waits of zero. Counting them here spares the fast path a histogram.
     acquired_at_once: u64,
+    /// Likewise for holds that are too short to be told from zero.
+    brief_holds: u64,
     window: Window<Sums>,
     /// Its `sums` are filled in from `window` when it is read.
     recent: Recent,
@@ -61,7 +63,7 @@ pub(crate) struct Recorder {
 impl Observer<PgConnector> for Recorder {
     type Snapshot = Snapshot;
 
-    #[inline]
+    #[inline(always)]
     fn observe(&mut self, event: Event<'_, Watcher>, now: Moment) -> Option<Report> {
         match event {
             Event::LentAtOnce | Event::WaitBegan => {
@@ -128,6 +130,7 @@ impl Recorder {
             instruments,
             totals: Metrics::empty(),
             acquired_at_once: 0,
+            brief_holds: 0,
             window: Window::default(),
             recent: Recent::default(),
             histories: Histories::new(),
@@ -169,7 +172,11 @@ impl Recorder {
     fn released(&mut self, holding: &Holding, watch: &Watcher, is_finished: bool, now: Moment) {
         let (usage, held) = (watch.usage(), now - holding.since);
         let in_sql = (usage.busy_total - holding.busy_before).min(held);
-        self.totals.hold_returned.record(held);
+        if held.0 < SHORTEST_NANOS {
+            self.brief_holds += 1;
+        } else {
+            self.totals.hold_returned.record(held);
+        }
         (self.recent.last_return, self.recent.last_cut) = (Some(now), None);
         let sums = self.window.current(now);
         sums.returned += 1;
@@ -248,6 +255,7 @@ impl Recorder {
         let mut totals = self.totals.clone();
         totals.acquired += self.acquired_at_once;
         totals.wait.record_many(Nanos::ZERO, self.acquired_at_once);
+        totals.hold_returned.record_many(Nanos::ZERO, self.brief_holds);
         totals
     }
 }

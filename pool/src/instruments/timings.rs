@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use pgweir_engine::Nanos;
 
 /// Anything shorter is reported as zero.
-const SHORTEST_NANOS: u64 = 1_000;
+pub(super) const SHORTEST_NANOS: u64 = 1_000;
 const LONGEST_NANOS: u64 = Nanos::seconds(24 * 60 * 60).0;
 
 /// Durations from a microsecond to a day, kept to within 1%.

@@ -103,7 +103,7 @@ impl Pool {
             let sessions: Vec<Session> = connection.query_as(SESSIONS, &[&pids, &is_pooled]).await?;
             Ok(join(&pool, holders, sessions, is_pooled))
         };
-        self.in_background(self.time_allowed().unwrap_or(DEFAULT_LIMIT), asking).await
+        self.in_background(self.time_allowed(tokio::time::Instant::now()).unwrap_or(DEFAULT_LIMIT), asking).await
     }
 }
 

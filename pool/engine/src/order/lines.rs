@@ -29,11 +29,13 @@ pub(super) struct Lines {
 
 impl Lines {
     /// The key of this borrower's line. Without `is_fair`, all borrowers are on one.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, borrower: &Borrower, is_fair: bool) -> usize {
         let is_same = |(site, label): &Line| std::ptr::eq(*site, borrower.site) && label.as_ref() == borrower.label();
         if !self.entries.get(self.last).is_some_and(|entry| !is_fair || is_same(&entry.line)) {
             self.switch_to((borrower.site, borrower.label().cloned()));
+            // The compiler may keep one site at two addresses, and the latest is the likeliest to come again.
+            self.entries[self.last].line.0 = borrower.site;
         }
         self.last
     }

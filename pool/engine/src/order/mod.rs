@@ -66,6 +66,8 @@ pub(crate) struct Order {
     lines: Lines,
     /// The lines that have waiters, best first, so that a grant need not look at them all.
     ranking: BTreeSet<Rank>,
+    /// One of them is kept here instead. Often it is the only one, and then the set is never touched.
+    first_ranked: Option<Rank>,
     /// The times at which a line's rank will change because one of its waiters has aged.
     alarms: BTreeSet<(Moment, usize)>,
     /// Holders whose connection turned out to be dead. They have had their turn, so they go first.
@@ -125,7 +127,10 @@ impl Order {
         while let Some(&(_, key)) = self.alarms.first().filter(|(at, _)| *at <= now) {
             self.rerank(queue, key, now);
         }
-        let ticket = self.replacing.front.or_else(|| Some(self.ranking.first()?.2))?;
+        let ticket = self
+            .replacing
+            .front
+            .or_else(|| Some(self.ranking.first().into_iter().chain(&self.first_ranked).min()?.2))?;
         self.leave(queue, ticket, true, now);
         Some(ticket)
     }
@@ -141,7 +146,7 @@ impl Order {
     }
 
     /// Counts a lease towards a spell. It is not finished if its holder left with a statement running.
-    #[inline]
+    #[inline(always)]
     pub fn judge<A>(&mut self, queue: &mut Queue<A>, holding: &Holding, is_finished: bool, now: Moment) {
         let wasted_at = if is_finished || !self.is_fair { None } else { self.wasted_at(queue, holding, now) };
         if self.spell.count(holding.since, wasted_at, self.acquire_timeout, now) {
@@ -174,7 +179,7 @@ impl Order {
     }
 
     /// Applies the rules to one line.
-    #[inline]
+    #[inline(always)]
     fn rerank<A>(&mut self, queue: &mut Queue<A>, key: usize, now: Moment) {
         let (line, spell) = (&mut self.lines.entries[key], &self.spell);
         let mut alarm = None;
@@ -195,14 +200,17 @@ impl Order {
             None => line.aside.back.map(|ticket| (held, Turn::Aside(Reverse(queue[ticket].link.arrival)), ticket)),
         };
         let alarm = alarm.into_iter().chain(returns.filter(|at| *at > now)).min();
-        replace(&mut self.ranking, std::mem::replace(&mut line.rank, rank), rank);
+        match std::mem::replace(&mut line.rank, rank) {
+            old if old == self.first_ranked => self.first_ranked = rank,
+            old => rekey(&mut self.ranking, old, rank),
+        }
         let old_alarm = std::mem::replace(&mut line.alarm, alarm);
-        replace(&mut self.alarms, old_alarm.map(|at| (at, key)), alarm.map(|at| (at, key)));
+        rekey(&mut self.alarms, old_alarm.map(|at| (at, key)), alarm.map(|at| (at, key)));
     }
 }
 
 #[inline]
-fn replace<T: Ord>(set: &mut BTreeSet<T>, old: Option<T>, new: Option<T>) {
+fn rekey<T: Ord>(set: &mut BTreeSet<T>, old: Option<T>, new: Option<T>) {
     if old != new {
         old.map(|old| set.remove(&old));
         set.extend(new);

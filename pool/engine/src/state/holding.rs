@@ -16,7 +16,7 @@ const TIDY_AFTER: Nanos = Nanos::millis(600);
 
 impl<C: Connector> State<C> {
     /// `waited` is `None` for a caller who did not wait, and so has its connection in hand already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_lease(
         &mut self,
         id: SlotId,
@@ -33,23 +33,19 @@ impl<C: Connector> State<C> {
         self.ledger.set_stage(id, Stage::Leased(holding));
     }
 
-    /// `None` if the pool has already taken the lease back. That keeps a slot from being freed twice.
+    /// Crosses a lease out, and gives back its places at its first `gates` gates. False if it was not out.
     #[inline]
-    fn take_holding(&mut self, id: SlotId, now: Moment) -> Option<Holding> {
-        self.ledger.holding_mut(id)?;
-        let Stage::Leased(holding) = self.ledger.set_stage(id, Stage::Idle) else { return None };
-        self.order.unhold(&mut self.queue, &holding.borrower, now);
-        Some(holding)
+    pub(super) fn end_lease(&mut self, id: SlotId, gates: usize, now: Moment) -> bool {
+        let Some((Holding { borrower, .. }, _)) = self.ledger.lease(id) else { return false };
+        self.order.unhold(&mut self.queue, borrower, now);
+        if borrower.limits().next().is_some() {
+            let borrower = borrower.clone();
+            self.leave_gates(&borrower, gates, now);
+        }
+        self.ledger.set_stage(id, Stage::Idle);
+        true
     }
 
-    /// The same, and it leaves the gates too.
-    pub(super) fn end_lease(&mut self, id: SlotId, now: Moment) -> Option<Holding> {
-        let holding = self.take_holding(id, now)?;
-        self.leave_gates(&holding.borrower, usize::MAX, now);
-        Some(holding)
-    }
-
-    /// A lease has been dropped.
     #[inline]
     pub fn release(&mut self, connection: C::Connection, condition: Condition, now: Moment, effects: &mut Effects<C>) {
         let id = connection.slot();
@@ -78,23 +74,20 @@ impl<C: Connector> State<C> {
     /// False if the pool had already taken the lease back.
     #[inline]
     fn end_and_record(&mut self, id: SlotId, is_finished: bool, now: Moment, effects: &mut Effects<C>) -> bool {
-        let Some(holding) = self.take_holding(id, now) else { return false };
-        self.order.judge(&mut self.queue, &holding, is_finished, now);
+        let Some((holding, watch)) = self.ledger.lease(id) else { return false };
+        self.order.judge(&mut self.queue, holding, is_finished, now);
         for limit in holding.borrower.limits() {
-            self.gates.get(limit, &self.settings).order.judge(&mut self.queue, &holding, is_finished, now);
+            self.gates.get(limit, &self.settings).order.judge(&mut self.queue, holding, is_finished, now);
         }
-        self.leave_gates(&holding.borrower, usize::MAX, now);
-        let slot = &mut self.ledger[id];
-        let usage = slot.watch().usage();
+        effects.report(self.observer.observe(Event::Released { slot: id, holding, watch, is_finished }, now));
+        let (last_active, since, slot) = (watch.usage().last_active, holding.since, &mut self.ledger[id]);
         slot.last_used = now;
         // Only an answer from the server shows that the connection is alive. Being held shows nothing.
-        if usage.last_active >= holding.since {
-            slot.trusted_until = usage.last_active + self.settings.trusted_for;
-            slot.ping_at = usage.last_active + self.settings.keepalive;
+        if last_active >= since {
+            slot.trusted_until = last_active + self.settings.trusted_for;
+            slot.ping_at = last_active + self.settings.keepalive;
         }
-        let event = Event::Released { slot: id, holding: &holding, watch: slot.watch(), is_finished };
-        effects.report(self.observer.observe(event, now));
-        true
+        self.end_lease(id, usize::MAX, now)
     }
 
     /// The holder keeps the connection for good, and the pool is free to replace it.
@@ -119,7 +112,8 @@ impl<C: Connector> State<C> {
         if self.is_closed {
             return None;
         }
-        let Holding { borrower, .. } = self.take_holding(id, now)?;
+        let borrower = self.ledger.lease(id)?.0.borrower.clone();
+        self.end_lease(id, 0, now);
         self.sever(id, reason, now, effects);
         self.learn_from(reason, now, effects);
         let ticket = self.add_waiter(borrower.clone(), timeout, waker, now, effects);
@@ -131,11 +125,11 @@ impl<C: Connector> State<C> {
 
     /// Ends a connection while its holder still has it.
     pub(super) fn take_back(&mut self, id: SlotId, reason: RetireReason, now: Moment, effects: &mut Effects<C>) {
-        let Some(holding) = self.end_lease(id, now) else { return };
-        let event = Event::TakenBack { slot: id, holding: &holding, watch: self.ledger[id].watch(), reason };
-        effects.report(self.observer.observe(event, now));
-        self.sever(id, reason, now, effects);
+        let Some((holding, watch)) = self.ledger.lease(id) else { return };
+        effects.report(self.observer.observe(Event::TakenBack { slot: id, holding, watch, reason }, now));
         // The holder may have dropped its own reference to the span just now.
-        effects.drop_later(holding);
+        effects.drop_later(holding.clone());
+        self.end_lease(id, usize::MAX, now);
+        self.sever(id, reason, now, effects);
     }
 }

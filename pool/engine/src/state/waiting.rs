@@ -124,7 +124,7 @@ impl<C: Connector> State<C> {
     pub(super) fn answer(&mut self, ticket: Ticket, answer: Answer<C>, now: Moment, effects: &mut Effects<C>) {
         let outcome = match &answer {
             Ok(_) => Outcome::Acquired,
-            Err(Refusal::TimedOut { .. }) => Outcome::TimedOut,
+            Err(refusal) if matches!(**refusal, Refusal::TimedOut { .. }) => Outcome::TimedOut,
             Err(_) => Outcome::Failed,
         };
         self.tell(Event::WaitEnded { outcome, waited: now - self.queue[ticket].since }, now, effects);
@@ -137,7 +137,7 @@ impl<C: Connector> State<C> {
 
     pub(super) fn refuse(&mut self, ticket: Ticket, refusal: Refusal<C>, now: Moment, effects: &mut Effects<C>) {
         self.give_up_place(ticket, now);
-        self.answer(ticket, Err(refusal), now, effects);
+        self.answer(ticket, Err(refusal.into()), now, effects);
     }
 
     pub(super) fn refuse_all(&mut self, refusal: impl Fn() -> Refusal<C>, now: Moment, effects: &mut Effects<C>) {
@@ -157,7 +157,7 @@ impl<C: Connector> State<C> {
             return Poll::Pending;
         }
         let Progress::Answered(answer) = self.queue.remove(ticket).progress else { unreachable!("it was not waiting") };
-        if let Some(holding) = answer.as_ref().ok().and_then(|connection| self.ledger.holding_mut(connection.slot())) {
+        if let Some((holding, _)) = answer.as_ref().ok().and_then(|connection| self.ledger.lease(connection.slot())) {
             holding.is_collected = true;
         }
         Poll::Ready(answer)
@@ -178,7 +178,7 @@ impl<C: Connector> State<C> {
         let remains = match self.queue.remove(ticket).progress {
             // It was served, but its task never ran again. Nobody else knows of this connection, so
             // unless it is passed on here, the next waiter sleeps beside a free slot.
-            Progress::Answered(Ok(connection)) if self.end_lease(connection.slot(), now).is_some() => {
+            Progress::Answered(Ok(connection)) if self.end_lease(connection.slot(), usize::MAX, now) => {
                 self.place(connection, now, effects);
                 None
             }

@@ -124,7 +124,7 @@ pub(super) fn verdict(
         };
         leak.filter(|leak| *leak != first).or(parts.iter().find(is_large).map(|(cause, _)| *cause))
     };
-    let is_short = is_refusal || is_short(snapshot, samples);
+    let is_short = is_refusal || is_short(snapshot, samples) || stuck + lost == max_size;
     match (connect_failure(snapshot), parts[0]) {
         (Some(failure), _) if total == 0 || (is_short && active < max_size) => (failure, besides(failure)),
         _ if !is_short => (leak.unwrap_or(Cause::Healthy), None),
