@@ -14,7 +14,7 @@ help:
 	@echo 'make stale     the server drops idle connections; recycle and validate them'
 	@echo 'make hold      a handler holds its connection across other work; release it first'
 	@echo 'make locks     a migration waits behind an idle transaction; lock_timeout, and commit first'
-	@echo 'make storm     a burst ends, and retries keep the service down; serve the newest first'
+	@echo 'make storm     a burst ends, and retries keep the service down; serve fresh waiters first'
 	@echo 'make lab       the scenarios above in one report'
 	@echo 'make mystery   one hidden fault, for you to diagnose from the instruments'
 	@echo 'make serve     the server and a database, with requests to try'

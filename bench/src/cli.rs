@@ -72,7 +72,7 @@ enum Measurement {
     Hold(Alone<Hold>),
     /// A migration waits behind an idle transaction; lock_timeout, and commit first
     Locks(Alone<Locks>),
-    /// A burst ends, and retries keep the service down; serve the newest first
+    /// A burst ends, and retries keep the service down; serve fresh waiters first
     Storm(Alone<Storm>),
     /// The scenarios above in one report
     Lab(Story),

@@ -1,13 +1,12 @@
 //! A minimal hyper service on pgweir, with each pool bug beside its fix.
 //!
 //! - `routes/` has the handlers, one file for each bug. Start there.
-//! - `settings` turns flags into a pool. `workers` limits the requests in flight, and `bulkhead` the slow ones.
+//! - `settings` turns flags into a pool. `workers` limits the requests in flight.
 //! - `admin/` is a second listener with the instruments, which answers even when the first is stuck.
 //! - `instance` holds the pool, and `origin` keeps other sites' pages from sending requests.
 //! - `listen` is the hyper plumbing.
 
 mod admin;
-mod bulkhead;
 mod instance;
 mod listen;
 mod origin;
@@ -26,7 +25,6 @@ struct App {
     current: instance::Current,
     settings: Settings,
     workers: workers::Workers,
-    bulkhead: bulkhead::Bulkhead,
     experiments: admin::Experiments,
     history: admin::History,
 }

@@ -18,12 +18,13 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::bulkhead::Bulkhead;
 use crate::instance::Current;
 use crate::reply::{Failure, Reply};
 use crate::workers::Workers;
 use crate::{App, Settings, admin, routes};
 
+/// The acquire timeout is for requests, and can be shorter than the first connects take.
+const START_LIMIT: Duration = Duration::from_secs(10);
 /// How long the requests in flight get to finish.
 const REQUEST_GRACE: Duration = Duration::from_secs(10);
 /// A lease that is still out after them is leaked or hopeless, so the pool need not wait long.
@@ -69,13 +70,12 @@ impl Server {
     /// Binds, and builds the pool from `database` and the settings. A database that cannot be used is an
     /// error now, and not at the first request.
     pub async fn start(database: pgweir::Builder, settings: Settings) -> Result<Self, StartError> {
-        let current = Current::new(settings.apply_to(database))?;
+        let current = Current::new(settings.apply_to(database), settings.slow_limit)?;
         let (public, public_address) = bind("listen", settings.listen).await?;
         let (admin, admin_address) = bind("admin", settings.admin).await?;
-        current.get().pool.ready().await?;
-        let (workers, bulkhead) = (Workers::new(settings.workers), Bulkhead::new(settings.slow_limit));
-        let app =
-            App { current, settings, workers, bulkhead, experiments: Default::default(), history: Default::default() };
+        current.get().pool.within(START_LIMIT).ready().await?;
+        let workers = Workers::new(settings.workers);
+        let app = App { current, settings, workers, experiments: Default::default(), history: Default::default() };
         Ok(Self {
             app: Arc::new(app),
             addresses: Addresses { public: public_address, admin: admin_address },

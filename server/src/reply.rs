@@ -27,8 +27,6 @@ pub(crate) enum Failure {
     BadParameter(#[from] serde_path_to_error::Error<serde_urlencoded::de::Error>),
     #[error("bad query parameter: {name} is at most {most}")]
     TooLarge { name: &'static str, most: u32 },
-    #[error("as many calls of /slow are running as --slow-limit allows")]
-    BulkheadFull,
     #[error(transparent)]
     Database(#[from] pgweir::Error),
     #[error(transparent)]
@@ -42,7 +40,6 @@ impl Failure {
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::NotOwnPage | Self::OtherSite => StatusCode::FORBIDDEN,
             Self::BadParameter(_) | Self::TooLarge { .. } => StatusCode::BAD_REQUEST,
-            Self::BulkheadFull => StatusCode::SERVICE_UNAVAILABLE,
             Self::Database(error) => match error.kind() {
                 // The request never had a connection, so nothing ran and the client may safely try again.
                 ErrorKind::TimedOut | ErrorKind::QueueFull | ErrorKind::Closed | ErrorKind::Connect => {

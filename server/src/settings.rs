@@ -49,7 +49,7 @@ pub struct Settings {
     /// Which of them gets the next connection
     #[arg(long, value_enum, default_value_t = Order::Adaptive)]
     pub queue_order: Order,
-    /// A bulkhead: how many calls of /slow may run at once [default: any number]
+    /// A bulkhead: how many connections /slow may hold [default: any number]
     #[arg(long)]
     pub slow_limit: Option<NonZeroU32>,
     /// The age at which a connection is replaced
@@ -156,7 +156,7 @@ pub enum Bug {
 /// The choices for the order of the queue.
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
-    /// The oldest, or the newest while callers are giving up
+    /// Fair: the line that holds the fewest goes first, and old waiters step aside while callers give up
     Adaptive,
     /// Always the oldest
     Fifo,

@@ -19,7 +19,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::http;
 use crate::database::{self, Database};
@@ -93,19 +93,7 @@ impl ServerProcess {
             let (_, last_words) = log.await?.pop().context("the server ended without a word")?;
             bail!("the server did not start: {}", last_words.trim_start_matches("error: "));
         };
-        let server = Self { child, addresses: serde_json::from_str(&line)?, earlier_log: Vec::new(), log };
-
-        let wanted = launch.settings.min_idle;
-        let filled = async {
-            while server.gauges().await?.total < wanted {
-                sleep(Duration::from_millis(10)).await;
-            }
-            anyhow::Ok(())
-        };
-        timeout(ANSWER_LIMIT, filled)
-            .await
-            .with_context(|| format!("the server could not open {wanted} connections"))??;
-        Ok(server)
+        Ok(Self { child, addresses: serde_json::from_str(&line)?, earlier_log: Vec::new(), log })
     }
 
     /// Where it listens. A restart changes that.

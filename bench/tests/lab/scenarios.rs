@@ -51,7 +51,9 @@ fn run_names(finished: &Finished) -> Vec<String> {
 #[test]
 fn starvation_fills_the_workers_until_the_timeout_is_short() {
     let finished = passes_and_every_check_can_fail("starve", STARVE, "--slow 5ms");
-    assert_eq!(run_names(&finished), ["before", "after", "bulkhead"]);
+    assert_eq!(run_names(&finished), ["before", "after", "bulkhead", "fair"]);
+    let rejected = &finished.summary()["runs"][1]["requests"]["rejected"];
+    assert!(finished.file("report.md").contains(&format!("turning away {rejected} of")));
     assert!(finished.file("report.md").contains("/fast rejected"));
     let before = &finished.summary()["runs"][0];
     assert_eq!(before["peak"], serde_json::json!({ "active": 2, "idle": 0, "total": 2, "waiting": 14 }));

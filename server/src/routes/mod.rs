@@ -35,14 +35,13 @@ pub(crate) async fn handle(app: Arc<App>, request: Request<Incoming>) -> Result<
 
 /// `has` says which bugs the handlers have for this request.
 pub(crate) async fn respond(app: &App, route: Route, has: impl Fn(Bug) -> bool) -> Result<Value, Failure> {
-    let _place = app.bulkhead.enter(&route)?;
     let _worker = app.workers.take().await;
     let (instance, statements) = (app.current.get(), &app.settings.statements);
-    let Instance { pool, open_jobs, .. } = &*instance;
+    let Instance { pool, slow_pool, open_jobs, .. } = &*instance;
     Ok(match route {
         Route::Ping => json!("pong"),
         Route::Fast => queries::fast(pool).await?,
-        Route::Slow { ms, label } => queries::slow(pool, ms, label).await?,
+        Route::Slow { ms, label } => queries::slow(slow_pool, ms, label).await?,
         Route::Work => queries::work(pool, statements).await?,
         Route::Job { items } if has(Bug::Leak) => jobs::leaky(pool, open_jobs, items).await?,
         Route::Job { items } => jobs::scoped(pool, open_jobs, items).await?,

@@ -39,16 +39,17 @@ async fn a_bad_request_is_told_what_is_wrong() {
 }
 
 #[tokio::test]
-async fn a_bulkhead_turns_away_only_the_slow_route_and_frees_the_place_of_a_client_that_leaves() {
-    let server = serve(&["--pool", "2", "--slow-limit", "1"]).await;
+async fn a_bulkhead_holds_back_only_the_slow_route_and_frees_the_place_of_a_client_that_leaves() {
+    let server = serve(&["--pool", "2", "--slow-limit", "1", "--max-waiters", "1"]).await;
     let first = send(server.public, "GET /slow?ms=60000").await;
     gauges_when(server, |gauges| gauges.active == 1).await;
-    let second = get(server.public, "/slow?ms=1").await;
-    assert!(second.status == 503 && second.head.contains("retry-after") && second.body.contains("--slow-limit"));
     assert_eq!(get(server.public, "/fast").await.status, 200);
+    let second = send(server.public, "GET /slow?ms=1").await;
+    gauges_when(server, |gauges| gauges.waiting == 1).await;
+    let third = get(server.public, "/slow?ms=1").await;
+    assert!(third.status == 503 && third.head.contains("retry-after") && third.body.contains("limited(1)"));
     drop(first);
-    gauges_when(server, |gauges| gauges.workers_busy == 0).await;
-    assert_eq!(get(server.public, "/slow?ms=1").await.status, 200);
+    assert_eq!(Response::read(second).await.status, 200);
 }
 
 #[tokio::test]

@@ -1,13 +1,13 @@
 //! Starvation: slow queries take every connection, and their waiters then take every worker.
 
-mod bulkhead;
+mod quick_route;
 
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use pgweir::Cause;
-use pgweir_server::{Route, Settings};
+use pgweir_server::{Order, Route, Settings};
 
 use super::{Findings, Scenario, is_near};
 use crate::harness::flags::{count, rate, time as duration};
@@ -51,7 +51,7 @@ pub struct Starve {
     /// The cap on waiters after it
     #[arg(long, default_value_t = 10)]
     max_waiters: usize,
-    /// How many slow queries the bulkhead lets run at once [default: one fewer than --pool]
+    /// How many connections the bulkhead lets the slow queries hold [default: one fewer than --pool]
     #[arg(long)]
     slow_limit: Option<NonZeroU32>,
 }
@@ -64,10 +64,10 @@ impl Starve {
         Schedule::new(self.duration, self.long_timeout * 2 + self.slow).poisson(seed, streams)
     }
 
-    /// The server's settings before the fix and after it.
+    /// The server's settings before the fix and after it. Both keep arrival order, as most pools do.
     pub fn settings(&self) -> [Settings; 2] {
         let (pool, workers, acquire_timeout) = (self.pool as usize, self.workers, self.long_timeout.into());
-        let patient = Settings { pool, workers, acquire_timeout, ..Settings::default() };
+        let patient = Settings { pool, workers, acquire_timeout, queue_order: Order::Fifo, ..Settings::default() };
         [patient.clone(), Settings { acquire_timeout: self.timeout.into(), max_waiters: self.max_waiters, ..patient }]
     }
 }
@@ -98,16 +98,24 @@ impl Scenario for Starve {
         let after = lab.run(lab.plan("after", lab.repaired(&patient, impatient.clone())), &load).await?;
         let divided = Settings { slow_limit: Some(self.slow_limit()), ..impatient.clone() };
         let bulkhead = lab.run(lab.plan("bulkhead", lab.repaired(&impatient, divided)), &load).await?;
+        let longer = Settings { acquire_timeout: self.fair_timeout().into(), ..patient };
+        let by_line = Settings { queue_order: Order::Adaptive, ..longer.clone() };
+        let fair = lab.run(lab.plan("fair", lab.repaired(&longer, by_line)), &load).await?;
 
-        let mut report = self.show(&before, &after, &bulkhead)?;
-        self.judge(&mut report, &before, &after);
-        bulkhead::judge(&mut report, &after, &bulkhead);
-        self.explain(&mut report, &before, &after);
-        bulkhead::explain(&mut report, &after, &bulkhead, self.slow_limit().get());
+        let runs = [before, after, bulkhead, fair];
+        let [before, after, ..] = &runs;
+        let mut report = self.show(&runs)?;
+        self.judge(&mut report, before, after);
+        quick_route::judge(&mut report, &runs);
+        self.explain(&mut report, before, after);
+        quick_route::explain(&mut report, self, &runs);
 
-        let [ping_before, ping_after] = [&before, &after].map(|run| time(ping_p99(run)));
+        let [ping_before, ping_after] = [before, after].map(|run| time(ping_p99(run)));
+        let [rejected_before, rejected_after] = [before, after].map(|run| run.count(Outcome::Rejected));
         let result = format!(
-            "/ping, which needs no connection, took {ping_before} before the fix and {ping_after} after it (p99)."
+            "/ping, which needs no connection, took {ping_before} before the fix and {ping_after} after it (p99), at \
+             the price of turning away {rejected_after} of {} requests, against {rejected_before} before.",
+            after.requests.len(),
         );
         let cause = format!(
             "Requests that could wait {} for a connection had taken all {workers} workers, and a timeout of {} with \
@@ -116,21 +124,23 @@ impl Scenario for Starve {
             time(self.timeout),
         );
         let lever = "a short acquire timeout and a cap on waiters";
-        Ok(Findings { report, runs: vec![before, after, bulkhead], other_runs: Vec::new(), lever, result, cause })
+        Ok(Findings { report, runs: runs.into(), other_runs: Vec::new(), lever, result, cause })
     }
 }
 
 impl Starve {
-    fn show(&self, before: &Run, after: &Run, bulkhead: &Run) -> Result<Report> {
+    fn show(&self, runs: &[Run; 4]) -> Result<Report> {
+        let runs @ [before, after, bulkhead, fair] = runs.each_ref();
         let Self { pool, workers, slow, slow_rate, fast_rate, ping_rate, .. } = *self;
         let under_load = || after.samples.iter().filter(|sample| sample.at <= after.load_ends);
         let mean_waiting =
             under_load().map(|sample| sample.gauges.waiting as f64).sum::<f64>() / under_load().count() as f64;
 
         let mut report = Report::new("Starvation: slow queries take the pool, then the web tier");
-        let runs = [before, after, bulkhead];
-        let figure = charts::timeline("Starvation: a long acquire timeout, a short one, and a bulkhead", &runs);
-        let caption = "A short timeout shortens the queues of a full pool. A bulkhead keeps a connection free.";
+        let figure =
+            charts::timeline("Starvation: a long acquire timeout, a short one, a bulkhead, and the fair queue", &runs);
+        let caption = "A short timeout shortens the queues. A bulkhead keeps a connection free, and the fair queue \
+                       gives the next free one to the quick route.";
         report.chart("starve", caption, &figure)?;
         report.heading("The runs").text(format!(
             "A pool of {pool} behind {workers} workers. Each second brings {slow_rate} queries that take {}, \
@@ -140,9 +150,13 @@ impl Starve {
             time(self.duration),
         ));
         report.table(tables::run_names([
-            (&before.name, format!("a request may wait {} for a connection", time(self.long_timeout))),
+            (
+                &before.name,
+                format!("a request may wait {} for a connection, in arrival order", time(self.long_timeout)),
+            ),
             (&after.name, format!("it may wait {}, and at most {} may wait", time(self.timeout), self.max_waiters)),
-            (&bulkhead.name, format!("the same, and at most {} slow queries may run at once", self.slow_limit())),
+            (&bulkhead.name, format!("the same, and /slow may hold {} connections", self.slow_limit())),
+            (&fair.name, format!("any number may wait {}, in pgweir's default order", time(self.fair_timeout()))),
         ]));
         let table = tables::headline(runs)
             .row("busy workers, at the peak", |run| run.peak().workers_busy)
@@ -235,6 +249,11 @@ impl Starve {
 
     fn slow_limit(&self) -> NonZeroU32 {
         self.slow_limit.or(NonZeroU32::new(self.pool - 1)).unwrap_or(NonZeroU32::MIN)
+    }
+
+    /// No order can lend a connection before one comes back, which can take as long as a slow query.
+    fn fair_timeout(&self) -> Duration {
+        self.slow + self.timeout
     }
 
     /// Slow queries a second.

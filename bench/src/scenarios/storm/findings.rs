@@ -31,7 +31,7 @@ impl Storm {
         let cause = "Arrival order gave each connection to a client that was about to hang up, and the retries kept \
                      the queue that long."
             .to_owned();
-        let lever = "serving the newest waiter first, while callers give up";
+        let lever = "old waiters step aside for fresh ones, while callers give up";
         Ok(Findings { report, runs: runs.into(), other_runs: Vec::new(), lever, result, cause })
     }
 
@@ -51,7 +51,8 @@ impl Storm {
         let Self { pool, rate, burst_rate, retries, .. } = *self;
         let [before, after, short] = runs;
         let mut report = Report::new("A retry storm: the burst ends, and the outage does not");
-        let caption = "Every run gets the same new requests. In arrival order the pool stays busy and serves nobody.";
+        let caption = "In arrival order the pool serves nobody, and active falls although none is idle: the connections \
+                       are in maintenance, finishing queries whose clients have hung up.";
         report.chart("storm", caption, &goodput::chart(self, &runs))?;
         report.heading("The runs").text(format!(
             "A pool of {pool} can finish {} queries of {} a second. It is sent {rate} a second for {}, but \
@@ -112,9 +113,11 @@ impl Storm {
             "The lever is the order of the queue. The burst makes the wait longer than {}, which is the client's \
              timeout less one query. From then on, the oldest waiter starts its query and hangs up before the answer. \
              Each client tries {} times, so {rate} new requests a second become {}, against a capacity of {}. The \
-             queue cannot shrink, although the burst is over. The adaptive queue sees those wasted connections, and \
-             gives the next ones to the newest waiters, who have time left. A client that is served does not retry, so \
-             the load falls back.",
+             queue cannot shrink, although the burst is over. The adaptive queue counts those wasted leases. Four \
+             among the last twelve start a spell of 8 s, and tell it the age at which clients leave. In a spell, a \
+             waiter who has waited a tenth of that age steps aside for fresher ones, who have time left. A client that \
+             is served does not retry, so the load falls back. The spell ends by the clock or with an empty queue, and \
+             only fresh waste starts another.",
             time(client_timeout.saturating_sub(query)),
             retries + 1,
             number(rate * f64::from(retries + 1)),
@@ -124,7 +127,7 @@ impl Storm {
             "An acquire timeout under the client's timeout less one query also works, and wastes nothing while it \
              learns: in the burst it served {} a second, where the adaptive queue served {}. But you have to know \
              both times, and it rejects callers who would have waited. If you know a call's deadline, tell the pool \
-             with pool.within(). Neither lever adds capacity, so clients should still back off and limit their retries.",
+             with pool.until(). Neither lever adds capacity, so clients should still back off and limit their retries.",
             number(self.goodput_in_burst(short)),
             number(self.goodput_in_burst(after)),
         ));

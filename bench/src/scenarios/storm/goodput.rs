@@ -48,14 +48,14 @@ pub(super) fn chart(storm: &Storm, runs: &[&Run]) -> Figure {
             Series::filled_steps("new", Colour::Blue, each_second(run, new)),
         ]
     };
-    let pool = |run: &Run| {
+    let connections = |run: &Run| {
         vec![
-            Series::filled_steps("waiting", Colour::Red, charts::gauge(run, |sample| sample.gauges.waiting)),
-            Series::steps("active", Colour::Blue, charts::gauge(run, |sample| sample.gauges.active)),
+            Series::filled_steps("active", Colour::Blue, charts::gauge(run, |sample| sample.gauges.active)),
+            Series::steps("in maintenance", Colour::Orange, charts::gauge(run, |sample| sample.gauges.maintenance)),
         ]
     };
     Figure::new("A retry storm: arrival order, the adaptive queue, and a short acquire timeout")
         .row(charts::row(Place::Top, "Goodput, a second", runs, goodput).counts())
         .row(charts::row(Place::Middle, "Sent, a second", runs, sent).counts())
-        .row(charts::row(Place::Bottom, "In the pool", runs, pool).counts())
+        .row(charts::row(Place::Bottom, "Connections", runs, connections).counts())
 }
