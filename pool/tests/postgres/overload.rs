@@ -1,6 +1,6 @@
 //! Callers who give up, through a real server. How much is served is the business of the engine's tests and the lab.
 
-use pgweir::{Cause, Pool, QueueMode, QueueOrder, RetireReason};
+use pgweir::{Cause, ErrorKind, Pool, QueueMode, QueueOrder};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -59,15 +59,18 @@ async fn abandoned_waits_reach_the_log_the_diagnosis_and_the_metrics() {
 }
 
 #[tokio::test]
-async fn a_dropped_statement_that_usually_ends_soon_is_left_to_finish() {
-    let mut database = Database::new().await;
-    let pool = database.pool(1);
-    let sleep_for = async |seconds: f64| pool.execute("select pg_sleep($1)", &[&seconds]).await.unwrap();
-    sleep_for(0.7).await;
-    tokio::select! {
-        _ = sleep_for(0.4) => {}
-        () = database.await_backends("wait_event = 'PgSleep'", 1) => {}
+async fn a_full_limit_is_named_in_the_error_and_leaves_the_rest_of_the_pool_free() {
+    let pool = Database::new().await.pool(4);
+    let reports = pool.limited(2);
+    let _held = [reports.acquire().await.unwrap(), reports.labelled("monthly").acquire().await.unwrap()];
+    assert!(reports.try_acquire().is_none());
+    let impatient = reports.within(millis(300));
+    let batched = impatient.batched();
+    let (refused, read, status) =
+        tokio::join!(biased; impatient.acquire(), batched.query("select 1", &[]), async { pool.status() });
+    for error in [refused.unwrap_err(), read.unwrap_err()] {
+        assert!(error.kind() == ErrorKind::TimedOut && error.to_string().contains("limited(2) was full"), "{error}");
     }
-    database.assert_whole(&pool).await;
-    assert_eq!((pool.metrics().opened, pool.metrics().retired(RetireReason::Cancelled)), (1, 0));
+    assert_eq!((status.waiting, status.waiting_at_limits), (2, 2));
+    pool.execute("select 1", &[]).await.unwrap();
 }
