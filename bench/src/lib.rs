@@ -1,7 +1,8 @@
 //! The pgweir lab: it breaks a pool on purpose, repairs it, and measures both.
 //!
 //! [`cli`] turns a command line into one command, and each command gives back a [`report`]. The
-//! [`scenarios`] are the exercises, and the [`harness`] runs a server under load for them.
+//! [`scenarios`] are the exercises, and the [`harness`] runs a server under load for them. The [`live`]
+//! page lets a learner do the same by hand.
 
 pub mod cli;
 #[cfg(feature = "peers")]
@@ -12,6 +13,7 @@ mod deadpool;
 pub mod diagnosis;
 pub mod faults;
 pub mod harness;
+pub mod live;
 pub mod memory;
 pub mod progress;
 pub mod report;

@@ -1,9 +1,10 @@
 //! `serve`: the server and a database, to try by hand.
 
 use anyhow::Result;
-use pgweir_server::{Addresses, Server, Settings};
+use pgweir_server::{Addresses, Settings};
 
 use crate::database::{Database, DatabaseOptions};
+use crate::live::Live;
 use crate::progress::say;
 
 /// The flags of `serve`.
@@ -20,12 +21,12 @@ impl Serve {
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
         pgweir_server::log_to_stderr();
         let database = Database::with_room_for(self.settings.pool, &self.database).await?;
-        let server = Server::start(database.pool(), self.settings).await?;
+        let server = Live::start(database.pool(), self.settings, &[]).await?;
         let Addresses { public, admin } = server.addresses();
         say(format!(
-            "{}
+            "Serving on http://{public} with the live page on http://{admin}
 
-Open the live page, and press its buttons to starve the pool, leak it and put it back.
+Open the live page, start a fault, and look for the lever that cures it.
 
 Or try these in another terminal, with the page open:
   curl http://{public}/fast
@@ -35,8 +36,7 @@ Or try these in another terminal, with the page open:
   curl http://{admin}/holders
   curl http://{admin}/metrics
 
-Ctrl-C stops the server and removes its data.",
-            server.addresses(),
+Ctrl-C stops the server and removes its data."
         ));
         server.run_until(stop).await;
         Ok(())

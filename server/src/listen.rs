@@ -18,10 +18,8 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::instance::Current;
-use crate::reply::{Failure, Reply};
-use crate::workers::Workers;
-use crate::{App, Settings, admin, routes};
+use crate::reply::Reply;
+use crate::{App, Settings};
 
 /// The acquire timeout is for requests, and can be shorter than the first connects take.
 const START_LIMIT: Duration = Duration::from_secs(10);
@@ -30,6 +28,7 @@ const REQUEST_GRACE: Duration = Duration::from_secs(10);
 /// A lease that is still out after them is leaked or hopeless, so the pool need not wait long.
 const POOL_GRACE: Duration = Duration::from_millis(500);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+const LOOK_FOR_STUCK_EVERY: Duration = Duration::from_millis(250);
 
 /// Why the server could not start.
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +53,7 @@ pub struct Addresses {
 
 impl fmt::Display for Addresses {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Serving on http://{} with the live page on http://{}", self.public, self.admin)
+        write!(formatter, "Serving on http://{} with the instruments on http://{}", self.public, self.admin)
     }
 }
 
@@ -70,18 +69,11 @@ impl Server {
     /// Binds, and builds the pool from `database` and the settings. A database that cannot be used is an
     /// error now, and not at the first request.
     pub async fn start(database: pgweir::Builder, settings: Settings) -> Result<Self, StartError> {
-        let current = Current::new(settings.apply_to(database), settings.slow_limit)?;
-        let (public, public_address) = bind("listen", settings.listen).await?;
-        let (admin, admin_address) = bind("admin", settings.admin).await?;
-        current.get().pool.within(START_LIMIT).ready().await?;
-        let workers = Workers::new(settings.workers);
-        let app = App { current, settings, workers, experiments: Default::default(), history: Default::default() };
-        Ok(Self {
-            app: Arc::new(app),
-            addresses: Addresses { public: public_address, admin: admin_address },
-            public,
-            admin,
-        })
+        let app = App::new(database, settings)?;
+        let (public, public_address) = bind("listen", app.settings.listen).await?;
+        let (admin, admin_address) = bind("admin", app.settings.admin).await?;
+        app.pool.within(START_LIMIT).ready().await?;
+        Ok(Self { app, addresses: Addresses { public: public_address, admin: admin_address }, public, admin })
     }
 
     /// Where it listens.
@@ -89,27 +81,45 @@ impl Server {
         self.addresses
     }
 
-    /// Its pool, until a button on the live page replaces it.
-    pub fn pool(&self) -> pgweir::Pool {
-        self.app.current.get().pool.clone()
+    /// What it started with.
+    pub fn app(&self) -> Arc<App> {
+        self.app.clone()
     }
 
     /// Serves until `stop` completes. Then it lets the requests in flight finish, and closes the pool.
     pub async fn run_until(self, stop: impl Future<Output = ()>) {
-        let Self { app, public, admin, .. } = self;
+        let app = self.app();
+        let current = move || app.clone();
+        self.run_with(current, |app, request| async move { app.instruments(request).await }, stop).await;
+    }
+
+    /// The same for a caller that replaces the app while it runs, and has pages of its own on the admin listener.
+    pub async fn run_with<Handling: Future<Output = Reply> + Send + 'static>(
+        self,
+        current: impl Fn() -> Arc<App> + Clone + Send + Sync + 'static,
+        pages: impl Fn(Arc<App>, Request<Incoming>) -> Handling + Clone + Send + 'static,
+        stop: impl Future<Output = ()>,
+    ) {
         let connections = GracefulShutdown::new();
+        let routes = |app: Arc<App>, request| async move {
+            app.handle(request).await.unwrap_or_else(|failure| failure.reply(app.settings.hide_diagnosis))
+        };
+        let investigating = async {
+            loop {
+                sleep(LOOK_FOR_STUCK_EVERY).await;
+                current().investigate_if_stuck().await;
+            }
+        };
         tokio::select! {
             () = stop => {}
-            never = accept(public, &app, &connections, routes::handle) => match never {},
-            never = accept(admin, &app, &connections, admin::handle) => match never {},
-            never = admin::keep_history(&app) => match never {},
-            never = admin::investigate_when_stuck(&app) => match never {},
+            never = accept(self.public, &connections, current.clone(), routes) => match never {},
+            never = accept(self.admin, &connections, current.clone(), pages) => match never {},
+            never = investigating => never,
         }
-        app.experiments.stop().await;
         if timeout(REQUEST_GRACE, connections.shutdown()).await.is_err() {
             tracing::warn!("some requests were still running after {REQUEST_GRACE:?}");
         }
-        app.current.get().pool.close(POOL_GRACE).await;
+        current().pool.close(POOL_GRACE).await;
     }
 }
 
@@ -135,15 +145,12 @@ async fn bind(flag: &'static str, address: SocketAddr) -> Result<(TcpListener, S
     bound.map_err(|cause| StartError::Listen { flag, address, cause })
 }
 
-async fn accept<Handling>(
+async fn accept<Handling: Future<Output = Reply> + Send + 'static>(
     listener: TcpListener,
-    app: &Arc<App>,
     connections: &GracefulShutdown,
-    handle: fn(Arc<App>, Request<Incoming>) -> Handling,
-) -> Infallible
-where
-    Handling: Future<Output = Result<Reply, Failure>> + Send + 'static,
-{
+    current: impl Fn() -> Arc<App> + Clone + Send + 'static,
+    handle: impl Fn(Arc<App>, Request<Incoming>) -> Handling + Clone + Send + 'static,
+) -> Infallible {
     loop {
         let socket = match listener.accept().await {
             Ok((socket, _)) => socket,
@@ -154,10 +161,10 @@ where
                 continue;
             }
         };
-        let app = app.clone();
+        let (current, handle) = (current.clone(), handle.clone());
         let service = service_fn(move |request| {
-            let (handling, hide_diagnosis) = (handle(app.clone(), request), app.settings.hide_diagnosis);
-            async move { Ok::<_, Infallible>(handling.await.unwrap_or_else(|failure| failure.reply(hide_diagnosis))) }
+            let handling = handle(current(), request);
+            async { Ok::<_, Infallible>(handling.await) }
         });
         // Without a timer, hyper's limit on slow request headers does nothing.
         let connection = http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service);

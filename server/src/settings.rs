@@ -28,7 +28,7 @@ pub struct Settings {
     /// The address for requests; port 0 takes any free port
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "IP:PORT")]
     pub listen: SocketAddr,
-    /// The address for the live page, /gauges, /holders and /metrics
+    /// The address for /gauges, /holders and /metrics, and for the lab's live page
     #[arg(long, default_value = "127.0.0.1:8081", value_name = "IP:PORT")]
     pub admin: SocketAddr,
     /// Requests handled at once; the rest queue
@@ -203,9 +203,9 @@ impl FromStr for Limit {
 impl fmt::Display for Limit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            // "1.5s" can be typed back as one word, which "1s 500ms" cannot.
+            // Each can be typed back as one word, which "1s 500ms" cannot.
             Some(duration) if duration < Duration::from_secs(60) => write!(formatter, "{duration:?}"),
-            Some(duration) => write!(formatter, "{}", humantime::format_duration(duration)),
+            Some(duration) => formatter.write_str(&humantime::format_duration(duration).to_string().replace(' ', "")),
             None => formatter.write_str("off"),
         }
     }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use pgweir::{Cause, ErrorKind, Pool};
-use pgweir_server::{HolderView, Server, Settings};
+use pgweir_server::{HolderView, Settings};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until};
 
 use super::cases::{Drawn, FAULTS};
 use super::scene::{Stage, start_server};
+use crate::live::Live;
 use crate::progress::say;
 use crate::report::Table;
 use crate::report::units::time;
@@ -38,7 +39,7 @@ impl Mystery {
         // The server is there for its live page. The traffic goes straight to its pool.
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let settings = Settings { listen: any_port, admin: any_port, hide_diagnosis: true, ..case.settings.clone() };
-        let server = Server::start(stage.scene.proxied_pool(1), settings).await?;
+        let server = Live::start(stage.scene.proxied_pool(1), settings, &FAULTS).await?;
         let pool = server.pool();
         say(format!("Case {seed}. A service with a pool of {} is about to start failing.", case.settings.pool));
         say(format!("Its live page is http://{}", server.addresses().admin));
@@ -128,21 +129,24 @@ async fn show_instruments(pool: &Pool) {
     });
 }
 
-fn signs(cause: Cause) -> &'static str {
+/// What the instruments show for each cause.
+pub(crate) fn signs(cause: Cause) -> &'static str {
     match cause {
+        Cause::Healthy => "nobody is kept waiting, and no lease looks lost.",
+        Cause::Unknown => "callers wait, and it is too early to tell why.",
         Cause::Overload => "the holders are running SQL, nearly all of their time is in SQL, and new ones keep coming.",
         Cause::HeldAcrossWork => {
             "the holders are idle and hardly any of their time is in SQL, but they stay young: they do come back."
         }
-        Cause::Leak => "the holders are idle, overdue, and older each time you look. Nothing is acquired.",
+        Cause::Leak => "the holders are idle, overdue, and older each time you look.",
         Cause::NestedAcquire => "the holders have run their SQL, and are waiting for another connection.",
-        Cause::Stuck => "the holders are running SQL that never ends, and the server says that they wait for a lock.",
+        Cause::Stuck => "the holders are running SQL that never ends, as it does behind a lock.",
         Cause::BlockedRuntime => {
             "much of the hold time is spent waiting to be run, and the server has less to do than the holders think."
         }
         Cause::ConnectionLimit => "fewer connections are open than the pool may have, and the last connect says why.",
         Cause::SlowConnects => "the pool is seldom full, and connects succeed, but they take over a second.",
-        _ => "no lease is out although callers wait, and connects fail or stay in flight.",
+        _ => "no lease is out, and connects fail or stay in flight.",
     }
 }
 

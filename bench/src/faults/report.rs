@@ -16,8 +16,17 @@ pub(super) fn of(faults: &[&Fault], contenders: &[Contender], cells: &[Cell], ve
     let peers = contenders.iter().map(|contender| contender.name).filter(|name| *name != PGWEIR.name);
     let best_peer = peers.max_by_key(|name| passed(name));
     let beside = best_peer.map(|name| format!(", and the best of the other set-ups ({name}) {}", passed(name)));
+    let failed = rows().filter(|(_, row)| row.iter().any(|cell| cell.pool == PGWEIR.name && !cell.pass));
+    let failed = String::from_iter(failed.map(|(fault, _)| {
+        let remedy = if fault.id == KNOWN_LIMIT { ", which needs a query_timeout" } else { "" };
+        format!(" pgweir failed fault {} ({}){remedy}.", fault.id, fault.name)
+    }));
     report.finding(
-        format!("On its defaults, pgweir survived {} faults{}.", score(PGWEIR.name), beside.unwrap_or_default()),
+        format!(
+            "On its defaults, pgweir survived {} faults{}.{failed}",
+            score(PGWEIR.name),
+            beside.unwrap_or_default()
+        ),
         "To survive, a pool must leave its next user unharmed or give a prompt error that names the cause, and \
          pgweir's checks and clean-up are on unless you turn them off.",
     );

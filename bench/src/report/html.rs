@@ -5,6 +5,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::{Block, Report, Table, machine};
 
 const MOST_COLUMNS_ON_A_PHONE: usize = 6;
+/// Longer cells, such as the four gauges, would run into their neighbours.
+const LONGEST_CELL_ON_A_PHONE: usize = 10;
 
 impl Report {
     /// The contents of `report.html`.
@@ -41,7 +43,7 @@ fn render(block: &Block) -> Markup {
             Block::Heading { text, .. } => h3 { (text) },
             Block::Text(text) => p { (text) },
             Block::Code(text) => pre { (text) },
-            Block::Table(table) => (render_table(table)),
+            Block::Table(table) => (table.to_html()),
             Block::Chart { title, caption, html, .. } => figure {
                 figcaption { b { (title) "." } " " (caption) }
                 (PreEscaped(html))
@@ -58,27 +60,30 @@ fn render(block: &Block) -> Markup {
     }
 }
 
-fn render_table(table: &Table) -> Markup {
-    let columns = 0..table.header.len();
-    let figures = Vec::from_iter(columns.clone().map(|column| table.holds_figures(column)));
-    let prose = Vec::from_iter(columns.map(|column| table.holds_prose(column)));
-    let fits_a_phone = table.header.len() <= MOST_COLUMNS_ON_A_PHONE && !prose.iter().skip(1).any(|prose| *prose);
-    let classes = |row: usize, column: usize| {
-        let kind = match (figures[column], prose[column]) {
-            (true, _) => "figure",
-            (_, true) => "prose",
-            _ => "word",
+impl Table {
+    /// The table as a page shows it.
+    pub fn to_html(&self) -> Markup {
+        let columns = 0..self.header.len();
+        let figures = Vec::from_iter(columns.clone().map(|column| self.holds_figures(column)));
+        let prose = Vec::from_iter(columns.map(|column| self.holds_prose(column)));
+        let fits_a_phone = self.header.len() <= MOST_COLUMNS_ON_A_PHONE && !prose.iter().skip(1).any(|prose| *prose);
+        let classes = |row: usize, column: usize| {
+            let kind = match (figures[column], prose[column]) {
+                (true, _) => "figure",
+                (_, true) => "prose",
+                _ => "word",
+            };
+            self.marks.get(&(row, column)).map_or(kind.to_owned(), |verdict| format!("{kind} {verdict}"))
         };
-        table.marks.get(&(row, column)).map_or(kind.to_owned(), |verdict| format!("{kind} {verdict}"))
-    };
-    html! {
-        table.records[!fits_a_phone] {
-            thead { tr { @for (title, figure) in table.header.iter().zip(&figures) { th.figure[*figure] { (title) } } } }
-            tbody {
-                @for (row, cells) in table.rows.iter().enumerate() {
-                    tr {
-                        @for (column, (cell, title)) in cells.iter().zip(&table.header).enumerate() {
-                            td class=(classes(row, column)) data-title=(title) { (cell) }
+        html! {
+            table.records[!fits_a_phone] {
+                thead { tr { @for (title, figure) in self.header.iter().zip(&figures) { th.figure[*figure] { (title) } } } }
+                tbody {
+                    @for (row, cells) in self.rows.iter().enumerate() {
+                        tr.records[cells.iter().skip(1).any(|cell| cell.len() > LONGEST_CELL_ON_A_PHONE)] {
+                            @for (column, (cell, title)) in cells.iter().zip(&self.header).enumerate() {
+                                td class=(classes(row, column)) data-title=(title) { (cell) }
+                            }
                         }
                     }
                 }

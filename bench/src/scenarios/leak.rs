@@ -134,8 +134,11 @@ impl Leak {
         let [outage_before, outage_restart, outage_bigger] = [before, restart, bigger].map(outage_in_words);
         let mut report = Report::new("A leak: an error path keeps its connection");
         let title = "A leak: each error costs a connection, until release is tied to a scope";
-        let caption = "Before, active stays up when the load ends. That is the mark of a leak.";
-        report.chart("leak", caption, &charts::timeline(title, &[before, after]))?;
+        let caption = format!(
+            "Before, active stays up when the load ends. That is the mark of a leak. The red dots are intended: one \
+             request in {fail_every} has bad input, and fails in every run."
+        );
+        report.chart("leak", &caption, &charts::timeline(title, &[before, after]))?;
         report.heading("The runs").text(format!(
             "A pool of {pool}, and {rate} requests a second to a handler that parks its lease in a registry of open \
              jobs. One request in {fail_every} has bad input and fails with a 422, in every run."

@@ -99,7 +99,8 @@ impl Scenario for Locks {
              {after} after the fix."
         );
         let cause = "The migration waited for one idle transaction, and every read waited behind the migration with a \
-                     connection in hand."
+                     connection in hand, so the fix is to commit before the slow call and to give the migration a \
+                     lock_timeout."
             .to_owned();
         let (runs, lever) = (runs.map(|migrated| migrated.run).into(), "lock_timeout, and an earlier commit");
         Ok(Findings { report, runs, other_runs: Vec::new(), lever, result, cause })

@@ -73,6 +73,8 @@ fn a_mystery_hides_its_cause_until_it_is_answered() {
     let admin = address_in(&first.read_until("live page"));
     first.read_until("In the last");
     assert!(get(&admin, "/gauges").contains(r#""cause":null"#));
+    let page = get(&admin, "/");
+    assert!(page.contains("in the terminal") && page.contains("<li>slow connects</li>"), "{page}");
     first.type_in("gremlins\nq\n");
     let first = first.finish();
     first.assert_ended(0, "\"gremlins\" does not name one of them");

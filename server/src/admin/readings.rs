@@ -70,13 +70,13 @@ pub struct Gauges {
     pub diagnosis: Option<String>,
 }
 
-impl Gauges {
-    pub(crate) fn read(app: &App) -> Self {
-        let pool = &app.current.get().pool;
-        let (metrics, diagnosis) = (pool.metrics(), pool.diagnose());
+impl App {
+    /// Reads the gauges.
+    pub fn gauges(&self) -> Gauges {
+        let (metrics, diagnosis) = (self.pool.metrics(), self.pool.diagnose());
         let status = diagnosis.status;
-        let diagnosis = (!app.settings.hide_diagnosis).then_some(diagnosis);
-        Self {
+        let diagnosis = (!self.settings.hide_diagnosis).then_some(diagnosis);
+        Gauges {
             active: status.active,
             idle: status.idle,
             total: status.total,
@@ -84,8 +84,8 @@ impl Gauges {
             maintenance: status.maintenance,
             connecting: status.connecting,
             max_size: status.max_size,
-            workers_busy: app.workers.busy(),
-            workers_queued: app.workers.queued(),
+            workers_busy: self.workers.busy(),
+            workers_queued: self.workers.queued(),
             acquired: metrics.acquired,
             timed_out: metrics.timed_out,
             refused: metrics.refused,
@@ -153,10 +153,6 @@ impl HolderView {
             self.backend_pid.to_string(),
             self.last_statement.clone().unwrap_or_default(),
         ]
-    }
-
-    pub(crate) fn all(app: &App) -> Vec<Self> {
-        app.current.get().pool.holders().into_iter().map(Self::from).collect()
     }
 }
 

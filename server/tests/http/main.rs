@@ -3,10 +3,6 @@
 mod admin;
 mod binary;
 #[cfg(feature = "external-tools")]
-mod browser;
-#[cfg(feature = "external-tools")]
 mod external_tools;
-#[cfg(feature = "external-tools")]
-mod live_page;
 mod routes;
 mod support;

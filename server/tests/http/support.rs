@@ -16,14 +16,14 @@ pub const ANY_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--admin", "127.0.0
 
 /// Serves until the test's runtime ends.
 pub async fn serve(flags: &[&str]) -> Addresses {
-    serve_on(&POSTGRES.url(), flags, std::future::pending()).await
+    serve_on(&POSTGRES.url(), flags).await
 }
 
-pub async fn serve_on(url: &str, flags: &[&str], stop: impl Future<Output = ()> + Send + 'static) -> Addresses {
+pub async fn serve_on(url: &str, flags: &[&str]) -> Addresses {
     let settings = Settings::parse_from([&["pgweir-server"], &ANY_PORTS[..], flags].concat());
     let server = Server::start(pgweir::Pool::builder(url).ignore_environment(), settings).await.unwrap();
     let addresses = server.addresses();
-    tokio::spawn(server.run_until(stop));
+    tokio::spawn(server.run_until(std::future::pending()));
     addresses
 }
 
@@ -75,7 +75,7 @@ pub async fn gauges_when(server: Addresses, holds: impl Fn(&Gauges) -> bool) -> 
 }
 
 pub const MARKUP_LABEL: &str = "<img src=x id=injected>";
-pub const MARKUP_SQL: &str = r#"select pg_sleep(60) as "</td><script>document.title=1</script><i id=injected>""#;
+const MARKUP_SQL: &str = r#"select pg_sleep(60) as "</td><script>document.title=1</script><i id=injected>""#;
 
 /// A server whose two connections and three workers are all taken, by requests with markup in them. It
 /// stays so until the sockets are dropped.

@@ -31,9 +31,10 @@ fn time_series(sweep: &Sweep, x: fn(&Point) -> usize) -> Vec<Series> {
 pub(super) fn sweep(sweeps: &[Sweep], formula: usize) -> Figure {
     let (formula, pool) = (formula as f64, |point: &Point| point.shape.pool);
     let throughput = sweeps.iter().map(|sweep| {
-        Panel::new(&sweep.workload.title, throughput_series(sweep, pool))
-            .marker(formula, "formula")
-            .marker(2.0 * formula, "double")
+        let best = (!sweep.is_still_rising()).then(|| (pool(sweep.knee()) as f64, sweep.knee().throughput.median()));
+        let mut series = throughput_series(sweep, pool);
+        series.push(Series::rings("recommended", Colour::Red, best));
+        Panel::new(&sweep.workload.title, series).marker(formula, "formula").marker(2.0 * formula, "double")
     });
     let times = sweeps
         .iter()

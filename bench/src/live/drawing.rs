@@ -4,8 +4,7 @@ use std::iter::repeat_n;
 
 use maud::{Markup, html};
 use pgweir::{Activity, Holder, QueueMode, Status};
-
-use crate::App;
+use pgweir_server::{App, Order};
 
 const MOST_BOXES: usize = 40;
 const MOST_DOTS: usize = 60;
@@ -17,21 +16,22 @@ pub(super) fn pool(app: &App, status: Status, mut holders: Vec<Holder>) -> Marku
     // By backend and not by age, so that a connection keeps its place from one refresh to the next.
     holders.sort_by_key(|holder| holder.backend_pid);
     let others = repeat_n(("idle", "idle", "open and free"), status.idle)
-        .chain(repeat_n(("upkeep", "maintenance", "a ping, a reset or a close"), status.maintenance))
+        .chain(repeat_n(("upkeep", "maintenance", "being cleaned or pinged"), status.maintenance))
         .chain(repeat_n(("upkeep", "connecting", "a connect is in flight"), status.connecting))
         .chain(std::iter::repeat(("unopened", "not open", "opened when needed")));
 
-    let order = match status.queue_mode {
-        QueueMode::NewestFirst => "Overloaded, so the newest go first.",
-        _ => "Served in the order of arrival.",
+    let order = match (status.queue_mode, app.settings.queue_order) {
+        (QueueMode::NewestFirst, _) => "For now, fresh waiters go first.",
+        (_, Order::Adaptive) => "The route that holds the fewest goes first.",
+        (_, Order::Fifo) => "Served in the order of arrival.",
     };
     html! {
         div.queues {
-            (queue("for-worker", app.workers.queued(), "queued for a worker", "Not yet at the pool."))
+            (queue("for-worker", app.gauges().workers_queued, "queued for a worker", "Not yet at the pool."))
             (queue("for-connection", status.waiting, "waiting for a connection", order))
         }
         div {
-            ul.connections {
+            ul.boxes {
                 @for holder in &holders { (leased(holder)) }
                 @for (class, state, meaning) in others.take(boxes - holders.len()) {
                     li.(class) { b { (state) } small { (meaning) } }

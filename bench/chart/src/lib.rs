@@ -45,6 +45,7 @@ enum Shape {
     FilledSteps,
     Line,
     Dots,
+    Rings,
     Whiskers,
 }
 
@@ -76,6 +77,11 @@ impl Series {
     /// One dot for each event.
     pub fn dots(name: &str, colour: Colour, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
         Self::new(name, colour, Shape::Dots, points)
+    }
+
+    /// A ring around each point, to pick it out from another series.
+    pub fn rings(name: &str, colour: Colour, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        Self::new(name, colour, Shape::Rings, points)
     }
 
     /// The spread of repeated measurements, each given as x, lowest and highest.

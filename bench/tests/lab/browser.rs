@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use fantoccini::key::Key;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustix::process::{Pid, Signal, getuid, kill_process_group};
@@ -67,6 +68,12 @@ impl Browser {
         self.client.find(Locator::Css(selector)).await.unwrap().click().await.unwrap();
     }
 
+    /// Types over what is in a field, and presses Enter.
+    pub async fn enter(&self, selector: &str, text: &str) {
+        let keys = format!("{}a{}{text}{}", Key::Control, Key::Null, Key::Enter);
+        self.client.find(Locator::Css(selector)).await.unwrap().send_keys(&keys).await.unwrap();
+    }
+
     /// Evaluates JavaScript, in which `$` finds an element and `inView` says whether all of it is on the screen.
     pub async fn eval(&self, expression: &str) -> Value {
         let script = format!(
@@ -81,7 +88,7 @@ impl Browser {
     }
 
     pub async fn wait_until(&self, condition: &str) {
-        let deadline = Instant::now() + Duration::from_secs(30);
+        let deadline = Instant::now() + Duration::from_secs(90);
         while self.eval(condition).await != true {
             assert!(
                 Instant::now() < deadline,

@@ -68,6 +68,7 @@ fn draw_legend(canvas: &mut Canvas<'_>, row: &Row) -> Result<(), Error> {
         let colour = rgb(series.colour).filled();
         match series.shape {
             Shape::Dots => line.draw(&Circle::new((x + 9, y), 5, colour))?,
+            Shape::Rings => line.draw(&Circle::new((x + 9, y), 6, rgb(series.colour).stroke_width(3)))?,
             Shape::Whiskers => line.draw(&Rectangle::new([(x + 9, y - 8), (x + 12, y + 8)], colour))?,
             _ => line.draw(&Rectangle::new([(x, y - 2), (x + 15, y + 3)], colour))?,
         }
@@ -142,6 +143,7 @@ fn draw_series(plot: &Plot<'_>, series: &Series, floor: f64) -> Result<(), Error
         }
         Shape::Dots if points.len() < 50 => dots(5, colour.mix(0.8).filled())?,
         Shape::Dots => dots(2, colour.mix(0.8).filled())?,
+        Shape::Rings => dots(10, colour.stroke_width(3))?,
         Shape::Whiskers => {
             points.chunks(2).try_for_each(|ends| plot.draw(&PathElement::new(ends, colour.stroke_width(3))))?;
         }

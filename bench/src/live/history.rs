@@ -1,24 +1,25 @@
 //! The last few minutes of the gauges, and their chart.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use pgweir::Status;
+use pgweir::{Status, Timings};
 use pgweir_chart::{Colour, Figure, Panel, Row, Series};
+use pgweir_server::App;
 
-use crate::App;
-
-const SAMPLE_EVERY: Duration = Duration::from_millis(500);
+pub(super) const SAMPLE_EVERY: Duration = Duration::from_millis(500);
 const SAMPLES_KEPT: usize = 600;
 /// Percentiles since the start would hide an incident that began a minute ago, so they cover this many samples.
-const SAMPLES_PER_WINDOW: usize = 10;
+const SAMPLES_PER_WINDOW: usize = 8;
 pub(super) const WINDOW: Duration = SAMPLE_EVERY.saturating_mul(SAMPLES_PER_WINDOW as u32);
 const SHORTEST_CHART_SECONDS: f64 = 30.0;
 
 #[derive(Default)]
-pub(crate) struct History(Mutex<VecDeque<Sample>>);
+pub(super) struct History {
+    samples: VecDeque<Sample>,
+    /// All of the pool's waits, as of each sample in the window.
+    earlier_waits: VecDeque<Timings>,
+}
 
 struct Sample {
     at: Instant,
@@ -34,31 +35,33 @@ pub(super) struct Waits {
     pub p99: Duration,
 }
 
-pub(crate) async fn keep_history(app: &App) -> Infallible {
-    // A new pool's histogram starts again, so the window must too.
-    loop {
-        let instance = app.current.get();
-        let mut earlier_waits = VecDeque::from(vec![instance.pool.metrics().wait; SAMPLES_PER_WINDOW]);
-        while Arc::ptr_eq(&instance, &app.current.get()) {
-            let all_waits = instance.pool.metrics().wait;
-            let recent = all_waits.since(&earlier_waits[0]);
-            earlier_waits.pop_front();
-            earlier_waits.push_back(all_waits);
-            let waits = (recent.count() > 0).then(|| Waits { p50: recent.quantile(0.5), p99: recent.quantile(0.99) });
-            let (status, workers_queued) = (instance.pool.status(), app.workers.queued());
-            app.history.push(Sample { at: Instant::now(), status, workers_queued, waits });
-            tokio::time::sleep(SAMPLE_EVERY).await;
-        }
-    }
-}
-
 impl History {
-    pub(super) fn recent_waits(&self) -> Option<Waits> {
-        self.samples().back()?.waits
+    pub fn sample(&mut self, app: &App) {
+        let all_waits = app.pool.metrics().wait;
+        let recent = self.earlier_waits.back().map(|earlier| all_waits.since(earlier));
+        let recent = recent.filter(|recent| recent.count() > 0);
+        let waits = recent.map(|recent| Waits { p50: recent.quantile(0.5), p99: recent.quantile(0.99) });
+        self.earlier_waits.push_front(all_waits);
+        self.earlier_waits.truncate(SAMPLES_PER_WINDOW);
+
+        if self.samples.len() == SAMPLES_KEPT {
+            self.samples.pop_front();
+        }
+        let (status, workers_queued) = (app.pool.status(), app.gauges().workers_queued);
+        self.samples.push_back(Sample { at: Instant::now(), status, workers_queued, waits });
     }
 
-    pub(super) fn chart(&self) -> Figure {
-        let samples = self.samples();
+    /// A new pool's histogram starts again, so the window must too.
+    pub fn restart_window(&mut self) {
+        self.earlier_waits.clear();
+    }
+
+    pub fn recent_waits(&self) -> Option<Waits> {
+        self.samples.back()?.waits
+    }
+
+    pub fn chart(&self) -> Figure {
+        let samples = &self.samples;
         let x = |sample: &Sample| -sample.at.elapsed().as_secs_f64();
         let gauge = |read: fn(&Sample) -> usize| samples.iter().map(move |sample| (x(sample), read(sample) as f64));
         let wait = |read: fn(Waits) -> Duration| {
@@ -86,17 +89,5 @@ impl History {
             .row(row("", "Connections", connections).counts())
             .row(row("", "Waiting", queues).counts())
             .row(row("seconds from now", "Acquire wait", waits).log_seconds())
-    }
-
-    fn push(&self, sample: Sample) {
-        let mut samples = self.samples();
-        if samples.len() == SAMPLES_KEPT {
-            samples.pop_front();
-        }
-        samples.push_back(sample);
-    }
-
-    fn samples(&self) -> MutexGuard<'_, VecDeque<Sample>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,43 +1,58 @@
 //! The live page in a browser.
 
-use pgweir::Cause;
-use pgweir_server::{Addresses, EXPERIMENTS, Route};
+use pgweir_server::{Addresses, Route};
 use tokio::sync::oneshot;
 
 use crate::browser::{Browser, LAPTOP, PHONE};
-use crate::support::{MARKUP_LABEL, POSTGRES, gauges_when, get, send, serve, serve_on, starved};
+use crate::live::{POSTGRES, send, serve, serve_on};
 
 fn page(server: Addresses) -> String {
     format!("http://{}/", server.admin)
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn each_button_leads_to_its_own_diagnosis_and_back_to_healthy() {
-    let server = serve(&["--acquire-timeout", "2s"]).await;
-    let browser = Browser::open(&page(server), LAPTOP).await;
-    // A leak that was put back must not make the next one look like a slow handler.
-    let leak_again = EXPERIMENTS.iter().filter(|experiment| experiment.cause == Cause::Leak);
-    for experiment in EXPERIMENTS.iter().chain(leak_again) {
-        let (button, cause) = (format!("button[value={}]", experiment.name), experiment.cause);
-        browser.click(&button).await;
-        let evidence = match cause {
-            Cause::Healthy => "/[1-9]\\d* requests succeeded and 0 failed/.test($('#experiment').innerText)",
-            Cause::Overload => "$('.in-sql') && $('.for-connection i') && $('.for-worker i')",
-            Cause::NestedAcquire => "$('.nested')?.innerText.includes('orders.rs:')",
-            Cause::Stuck => "/wait for an advisory lock held by .*checkout.rs/.test($('#investigation')?.innerText)",
-            _ => "$('.held') && $('.for-connection i')",
-        };
-        let is_shown = format!("$('{button}').ariaPressed == 'true' && $('#cause').innerText == '{cause}'");
-        browser.wait_until(&format!("{is_shown} && !!({evidence})")).await;
-        assert_eq!(browser.eval("inView('#diagnosis') && inView('#pool')").await, true, "{cause}");
+/// Waits until the newest run has this in its name, and this verdict.
+async fn run_is(browser: &Browser, name: &str, verdict: &str) {
+    let (named, judged) = ("$('#runs td')?.innerText", "$('#goals .badge').innerText");
+    browser.wait_until(&format!("{named}.endsWith('{name}') && {judged} == '{verdict}'")).await;
+}
 
-        browser.click("#buttons :last-child").await;
-        browser
-            .wait_until("!$('[aria-pressed=true]') && $('#cause').innerText == 'healthy' && !$('#holders td')")
-            .await;
-        assert_eq!(get(server.public, "/fast").await.status, 200);
-        gauges_when(server, |gauges| gauges.acquired == 1 && gauges.workers_busy == 0).await;
-    }
+#[tokio::test(flavor = "multi_thread")]
+async fn starvation_outlasts_a_bigger_pool_and_is_cured_by_a_bulkhead() {
+    let browser = Browser::open(&page(serve(&[]).await), LAPTOP).await;
+    browser.click("#starve").await;
+    run_is(&browser, "Slow queries", "✗ not met").await;
+    browser.wait_until("$('#cause').innerText == 'overload' && !!$('.in-sql') && !!$('.for-connection i')").await;
+    assert_eq!(
+        browser.eval("['#goals', '#diagnosis', '#connections', '#levers', '#runs td'].every(inView)").await,
+        true
+    );
+
+    browser.enter("#pool", "200").await;
+    browser
+        .wait_until("inView('#refusal') && $('#refusal').innerText.includes('1 to 20') && $('#pool').value == 10")
+        .await;
+    browser.enter("#pool", "20").await;
+    run_is(&browser, "pool size 20", "✗ not met").await;
+    browser.enter("#slow-limit", "15").await;
+    run_is(&browser, "/slow 15", "✓ met").await;
+    let shows_all = "$('#runs tbody').rows.length == 3 && $('#levers').innerText.includes('pool.limited(15)')";
+    assert_eq!(browser.eval(shows_all).await, true);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leak_outlasts_a_bigger_pool_and_is_cured_by_the_fixed_handler() {
+    let browser = Browser::open(&page(serve(&[]).await), PHONE).await;
+    let heights = "[...document.querySelectorAll('button, label')].map((control) => control.offsetHeight)";
+    assert_eq!(browser.eval(&format!("Math.min(...{heights}) >= 44")).await, true);
+    browser.click("#leak").await;
+    run_is(&browser, "Leak", "✗ not met").await;
+    browser.wait_until("$('#cause').innerText == 'leak' && !!$('.held')?.innerText.includes('jobs.rs:')").await;
+    browser.enter("#pool", "20").await;
+    run_is(&browser, "pool size 20", "✗ not met").await;
+    browser.click("#fix-job").await;
+    run_is(&browser, "fixed /job", "✓ met").await;
+    browser.click("#put-back").await;
+    browser.wait_until("!$('[aria-pressed=true]') && !$('#fix-job').checked && $('#pool').value == 10").await;
 }
 
 #[tokio::test]
@@ -48,7 +63,7 @@ async fn a_stopped_server_is_plain_wherever_the_page_is_scrolled() {
     browser.click("#ask").await;
     browser.wait_until("$('#investigation')?.innerText.includes('no holder waits for a lock')").await;
     let looks_stopped = "inView('#notice') && $('#notice').innerText.startsWith('No answer') \
-                         && getComputedStyle($('main')).opacity < 0.5 && $('#buttons button').matches(':disabled')";
+                         && getComputedStyle($('#connections')).opacity < 0.5 && $('#leak').matches(':disabled')";
     browser.click("#paused").await;
     browser.wait_until("inView('#notice') && $('#notice').innerText.startsWith('Paused')").await;
     assert_eq!(browser.eval(looks_stopped).await, false);
@@ -66,7 +81,7 @@ async fn a_page_from_another_origin_starts_nothing() {
     let server = serve(&[]).await;
     let (Addresses { public, admin }, port) = (server, server.public.port());
     let post =
-        format!("fetch('http://{admin}/experiments/leak', {{ method: 'POST', mode: 'no-cors' }}).then(() => true)");
+        format!("fetch('http://{admin}/controls/leak?to=on', {{ method: 'POST', mode: 'no-cors' }}).then(() => true)");
     let browser = Browser::open("about:blank", LAPTOP).await;
     // The public listener stands in for the other site: under another host's name, and on just another port.
     for host in ["localhost", "127.0.0.1"] {
@@ -75,22 +90,26 @@ async fn a_page_from_another_origin_starts_nothing() {
     }
     browser.go_to(&format!("http://localhost:{port}/ping")).await;
     browser.eval(&format!("fetch('http://{public}/buggy/job?items=0', {{ mode: 'no-cors' }}).then(() => true)")).await;
-    assert!(!get(admin, "/readings").await.body.contains("data-running"));
-    assert_eq!(get(admin, "/gauges").await.json()["active"], 0);
 
     browser.go_to(&page(server)).await;
+    assert_eq!(browser.eval("!$('[aria-pressed=true]') && !$('#holders td')").await, true);
     browser.eval(&post).await;
-    gauges_when(server, |gauges| gauges.active > 0).await;
+    browser.wait_until("$('#leak').ariaPressed == 'true'").await;
 }
 
 #[tokio::test]
 async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_text() {
-    let (server, _clients) = starved(&[]).await;
+    let label = "<img src=x id=injected>";
+    let sql = r#"select pg_sleep(600) as "</td><script>document.title=1</script><i id=injected>""#;
+    let server = serve(&["--pool", "2", "--statement", sql]).await;
+    let slow = format!("GET {}", Route::Slow { ms: 600_000, label: Some(label.into()) });
+    let _clients =
+        [send(server.public, &slow, "host: test").await, send(server.public, "GET /work", "host: test").await];
     let browser = Browser::open(&page(server), LAPTOP).await;
     // These statements never end, so the pool is soon stuck, and the server is asked why.
     browser.wait_until("$('#investigation')?.innerText.includes('2 running SQL, waiting on Timeout: PgSleep')").await;
-    let text = browser.eval("$('#pool').innerText + $('#holders').innerText").await.to_string();
-    assert!(text.matches(MARKUP_LABEL).count() == 2 && text.contains("</td><script>"), "{text}");
+    let text = browser.eval("$('#connections').innerText + $('#holders').innerText").await.to_string();
+    assert!(text.matches(label).count() >= 2 && text.contains("</td><script>"), "{text}");
     assert_eq!(browser.eval("$('#injected') === null").await, true);
 
     browser.eval("$('#holders').scrollIntoView(), getSelection().selectAllChildren($('#holders tbody tr'))").await;
@@ -103,8 +122,8 @@ async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_
         "{before}"
     );
     for _ in 0..2 {
-        let drawn = browser.eval("$('#pool').innerText").await;
-        browser.wait_until(&format!("$('#pool').innerText != {drawn}")).await;
+        let drawn = browser.eval("$('#connections').innerText").await;
+        browser.wait_until(&format!("$('#connections').innerText != {drawn}")).await;
     }
     let has_stayed = format!("Math.abs({place} - {}) < 2", before[0]);
     assert!(browser.eval(&has_stayed).await == true && browser.eval(reading).await[1] == before[1]);
@@ -116,8 +135,12 @@ async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_
 #[tokio::test]
 async fn a_long_label_widens_nothing_and_chart_text_is_readable() {
     let server = serve(&[]).await;
-    let _client =
-        send(server.public, &format!("GET {}", Route::Slow { ms: 600_000, label: Some("W".repeat(200)) })).await;
+    let _client = send(
+        server.public,
+        &format!("GET {}", Route::Slow { ms: 600_000, label: Some("W".repeat(200)) }),
+        "host: test",
+    )
+    .await;
     for screen in [LAPTOP, PHONE] {
         let browser = Browser::open(&page(server), screen).await;
         browser.wait_until("$('#holders').innerText.includes('WWW')").await;
