@@ -65,18 +65,13 @@ pub(super) fn goals(session: &Session) -> Markup {
 pub(super) fn levers(session: &Session) -> Markup {
     html! {
         @for lever in Lever::ALL {
-            @let ((name, title), value) = (lever.names(), lever.value(&session.levers));
-            label.lever id={ "lever-" (name) } data-live {
-                span {
-                    (title)
-                    @if !matches!(lever, Lever::Order | Lever::Fix(_)) { " " small { (lever.allowed()) } }
-                }
+            @let ([name, title, meaning], value) = (lever.words(), lever.value(&session.levers));
+            label.lever id={ "lever-" (name) } title=(lever.allowed()) data-live {
+                span { (title) " " small { (meaning) } }
                 @match lever {
                     Lever::Fix(_) => input id=(name) type="checkbox" autocomplete="off" checked[value == "on"];,
                     Lever::Order => select id=(name) autocomplete="off" {
-                        @for (order, words) in [("adaptive", "fair"), ("fifo", "arrival")] {
-                            option value=(order) selected[value == order] { (words) }
-                        }
+                        @for order in ["adaptive", "fifo"] { option selected[value == order] { (order) } }
                     },
                     _ => input id=(name) type="text" value=(value) autocomplete="off" autocapitalize="off";,
                 }
@@ -98,8 +93,8 @@ pub(super) fn runs(session: &Session) -> Markup {
         let faults = Vec::from_iter(run.faults.iter().map(|fault| title(session, fault))).join(" + ");
         let moved = Lever::ALL.into_iter().filter(|lever| lever.value(&run.levers) != lever.value(&session.flags));
         let moved = moved.map(|lever| match lever {
-            Lever::Fix(_) => format!(", {}", lever.names().1.to_lowercase()),
-            _ => format!(", {} {}", lever.names().1.to_lowercase(), lever.value(&run.levers)),
+            Lever::Fix(_) => format!(", {}", lever.words()[1].to_lowercase()),
+            _ => format!(", {} {}", lever.words()[1].to_lowercase(), lever.value(&run.levers)),
         });
         let (mood, words) = verdict(run, run.faults.iter().all(|fault| run.meets(fault)));
         let name = [format!("{}. {faults}{}", run.number, String::from_iter(moved)), words.into()];

@@ -60,7 +60,7 @@ pub(super) static FAULTS: [Fault; 7] = [
     Fault {
         name: "starve",
         title: "Slow queries",
-        story: "Queries of 2 s take every connection, and the quick route must wait for one to end.",
+        story: "Queries of 2 s take every connection, and leave none free for the quick route.",
         lesson: "4-starvation.md",
         crowd: Some(&REPORTS),
         goal: &QUICK,

@@ -45,19 +45,19 @@ impl Lever {
         Self::Fix(Bug::Transaction),
     ];
 
-    /// The name of its control, and its title.
-    pub fn names(self) -> (&'static str, &'static str) {
+    /// The name of its control, its title, and what it means.
+    pub fn words(self) -> [&'static str; 3] {
         match self {
-            Self::Pool => ("pool", "Pool size"),
-            Self::Workers => ("workers", "Workers"),
-            Self::AcquireTimeout => ("acquire-timeout", "Acquire timeout"),
-            Self::Order => ("queue-order", "Queue order"),
-            Self::Bulkhead => ("slow-limit", "Bulkhead for /slow"),
-            Self::ReclaimAfter => ("reclaim-after", "Reclaim after"),
-            Self::Fix(Bug::Leak) => ("fix-job", "Fixed /job"),
-            Self::Fix(Bug::Hold) => ("fix-employees", "Fixed /employees"),
-            Self::Fix(Bug::Nested) => ("fix-order", "Fixed /order"),
-            Self::Fix(Bug::Transaction) => ("fix-checkout", "Fixed /checkout"),
+            Self::Pool => ["pool", "Pool size", "most connections"],
+            Self::Workers => ["workers", "Workers", "most requests at once"],
+            Self::AcquireTimeout => ["acquire-timeout", "Acquire timeout", "longest wait"],
+            Self::Order => ["queue-order", "Queue order", "fair, or by arrival"],
+            Self::Bulkhead => ["slow-limit", "Bulkhead", "most leases for /slow"],
+            Self::ReclaimAfter => ["reclaim-after", "Reclaim after", "takes leases back"],
+            Self::Fix(Bug::Leak) => ["fix-job", "Fixed /job", "releases on an error too"],
+            Self::Fix(Bug::Hold) => ["fix-employees", "Fixed /employees", "releases early"],
+            Self::Fix(Bug::Nested) => ["fix-order", "Fixed /order", "needs only one lease"],
+            Self::Fix(Bug::Transaction) => ["fix-checkout", "Fixed /checkout", "commits early"],
         }
     }
 
@@ -102,9 +102,9 @@ impl Lever {
             },
             Self::ReclaimAfter => format!(".reclaim_after({})", limit(settings.reclaim_after)),
             Self::Fix(Bug::Leak) => "let guard = CloseOnDrop { jobs, job };".into(),
-            Self::Fix(Bug::Hold) => "drop(lease); // before the slow call".into(),
-            Self::Fix(Bug::Nested) => "record(&mut lease, price) // no second one".into(),
-            Self::Fix(Bug::Transaction) => "transaction.commit().await?; // first".into(),
+            Self::Fix(Bug::Hold) => "drop(lease);".into(),
+            Self::Fix(Bug::Nested) => "record(&mut lease, price).await".into(),
+            Self::Fix(Bug::Transaction) => "transaction.commit().await?;".into(),
         }
     }
 
@@ -114,7 +114,7 @@ impl Lever {
         let count = |most| value.parse().ok().filter(|count: &NonZeroU32| count.get() <= most || is_flag);
         let is_in_range = |Limit(limit): &Limit| is_flag || limit.is_none_or(|it| (SHORTEST..=LONGEST).contains(&it));
         let limit = || value.parse().ok().filter(is_in_range);
-        let refusal = || Refusal::OutOfRange { name: self.names().1.into(), allowed: self.allowed() };
+        let refusal = || Refusal::OutOfRange { name: self.words()[1].into(), allowed: self.allowed() };
 
         let Levers { mut settings, mut fixed } = levers.clone();
         match (self, value) {

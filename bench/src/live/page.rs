@@ -106,7 +106,7 @@ fn explain(Session { app, candidates, .. }: &Session, diagnosis: &Diagnosis, is_
                 @if let Some(also) = diagnosis.also { " and " span.badge.fail { (also) } }
                 ", since " (signs(cause))
             }
-            @if cause != Cause::Healthy { small { "What helps: " (cause.lever()) } }
+            @if cause != Cause::Healthy { small { "What often helps: " (cause.lever()) } }
             @for advice in app.pool.advice() { p { span.badge.inconclusive { "advice" } " " (advice) } }
         } @else {
             p { span.badge.inconclusive { "hidden" } " The diagnosis is yours to make: " (diagnosis.evidence()) }

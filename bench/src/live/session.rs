@@ -77,7 +77,7 @@ impl Session {
                 (false, true) => self.load.stop(fault),
                 _ => return Ok(None),
             }
-        } else if let Some(lever) = Lever::ALL.into_iter().find(|lever| lever.names().0 == name) {
+        } else if let Some(lever) = Lever::ALL.into_iter().find(|lever| lever.words()[0] == name) {
             replaced = Some(self.restart(lever.moved(&self.levers, value, &self.flags)?)?);
         } else if name == "restart" {
             replaced = Some(self.restart(self.levers.clone())?);

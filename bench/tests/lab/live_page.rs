@@ -34,7 +34,7 @@ async fn starvation_outlasts_a_bigger_pool_and_is_cured_by_a_bulkhead() {
     browser.enter("#pool", "20").await;
     run_is(&browser, "pool size 20", "✗ not met").await;
     browser.enter("#slow-limit", "15").await;
-    run_is(&browser, "/slow 15", "✓ met").await;
+    run_is(&browser, "bulkhead 15", "✓ met").await;
     let shows_all = "$('#runs tbody').rows.length == 3 && $('#levers').innerText.includes('pool.limited(15)')";
     assert_eq!(browser.eval(shows_all).await, true);
 }
