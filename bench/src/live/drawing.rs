@@ -21,6 +21,7 @@ pub(super) fn pool(app: &App, status: Status, mut holders: Vec<Holder>) -> Marku
         .chain(std::iter::repeat(("unopened", "not open", "opened when needed")));
 
     let order = match (status.queue_mode, app.settings.queue_order) {
+        _ if 2 * status.waiting_at_limits > status.waiting => "Most are held back by the bulkhead.",
         (QueueMode::NewestFirst, _) => "For now, fresh waiters go first.",
         (_, Order::Adaptive) => "The route that holds the fewest goes first.",
         (_, Order::Fifo) => "Served in the order of arrival.",
