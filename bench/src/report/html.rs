@@ -5,8 +5,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::{Block, Report, Table, machine};
 
 const MOST_COLUMNS_ON_A_PHONE: usize = 6;
-/// Longer cells, such as the four gauges, would run into their neighbours.
-const LONGEST_CELL_ON_A_PHONE: usize = 10;
+/// Longer figures, such as the four gauges, would run into their neighbours.
+const LONGEST_ON_A_PHONE: usize = 10;
 
 impl Report {
     /// The contents of `report.html`.
@@ -75,12 +75,13 @@ impl Table {
             };
             self.marks.get(&(row, column)).map_or(kind.to_owned(), |verdict| format!("{kind} {verdict}"))
         };
+        let is_long_figure = |(cell, is_figure): (&String, &bool)| *is_figure && cell.len() > LONGEST_ON_A_PHONE;
         html! {
             table.records[!fits_a_phone] {
                 thead { tr { @for (title, figure) in self.header.iter().zip(&figures) { th.figure[*figure] { (title) } } } }
                 tbody {
                     @for (row, cells) in self.rows.iter().enumerate() {
-                        tr.records[cells.iter().skip(1).any(|cell| cell.len() > LONGEST_CELL_ON_A_PHONE)] {
+                        tr.records[cells.iter().zip(&figures).any(is_long_figure)] {
                             @for (column, (cell, title)) in cells.iter().zip(&self.header).enumerate() {
                                 td class=(classes(row, column)) data-title=(title) { (cell) }
                             }
