@@ -88,6 +88,16 @@ fn every_link_leads_to_a_file_and_a_heading_that_exist() {
     }
 }
 
+#[test]
+fn every_alert_links_to_a_heading_of_the_runbook() {
+    let anchors = parse(&root().join("docs/runbook.md")).anchors;
+    let rules = read(&root().join("docs/monitoring/alerts.yml"));
+    for alert in rules.split("- alert: ").skip(1) {
+        let link = alert.lines().find_map(|line| line.trim().strip_prefix("runbook_url: docs/runbook.md#"));
+        assert!(link.is_some_and(|link| anchors.iter().any(|anchor| anchor == link)), "{alert}");
+    }
+}
+
 /// Indentation is ignored, and a line `// ...` stands for any lines that are left out.
 #[test]
 fn all_rust_is_quoted_from_the_source_or_compiled() {
@@ -125,8 +135,20 @@ fn every_make_target_that_a_page_names_is_in_the_help() {
 /// The engine is a crate of its own, so the compiler keeps it apart. Nothing does that for folders.
 #[test]
 fn each_folder_of_the_connection_uses_only_those_below_it() {
-    let layers =
-        ["config", "tls", "redact", "text", "error", "wire", "driver", "statements", "reuse", "query", "connect"];
+    let layers = [
+        "clock",
+        "config",
+        "tls",
+        "redact",
+        "text",
+        "error",
+        "wire",
+        "driver",
+        "statements",
+        "reuse",
+        "query",
+        "connect",
+    ];
     let word = |text: &str| text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default().to_owned();
     for (height, folder) in layers.iter().enumerate() {
         let file = root().join(format!("pool/src/pg/{folder}.rs"));

@@ -81,3 +81,20 @@ async fn a_mark_and_a_label_outlast_the_replacing_of_a_dead_connection() {
     assert_eq!(pool.holders()[0].label.as_deref(), Some("leader"));
     assert!(!value::<bool>(&pool, "select pg_try_advisory_lock(1)").await);
 }
+
+#[tokio::test]
+async fn an_async_wrapper_hides_its_caller_and_a_plain_one_that_tracks_it_does_not() {
+    async fn hiding(pool: &Pool) -> (Lease, u32) {
+        (pool.acquire().await.unwrap(), line!())
+    }
+    #[track_caller]
+    fn naming(pool: &Pool) -> impl Future<Output = Lease> {
+        let lease = pool.acquire();
+        async move { lease.await.unwrap() }
+    }
+    let pool = Database::new().await.pool(2);
+    let (_hidden, in_wrapper) = hiding(&pool).await;
+    let (_named, in_caller) = (naming(&pool).await, line!());
+    let lines: Vec<_> = pool.holders().iter().map(|holder| holder.site.line()).collect();
+    assert!(lines.contains(&in_wrapper) && lines.contains(&in_caller), "{lines:?}");
+}

@@ -230,7 +230,7 @@ impl Drop for Busy<'_> {
     fn drop(&mut self) {
         let (mut usage, now) = (self.0.0.lock().unwrap(), self.1.now());
         let since = usage.busy_since.take().unwrap();
-        usage.busy_total += now - since;
+        usage.busy_total = usage.busy_total + (now - since);
         usage.last_active = now;
         usage.statements += 1;
     }
@@ -241,7 +241,7 @@ pub struct Pool(pub Arc<Shared<Fake>>, Paused);
 
 impl Pool {
     pub fn new(max_size: usize, adjust: impl FnOnce(&mut Settings)) -> Self {
-        let (mut settings, runtime) = (Settings { max_size, ..Settings::default() }, Paused(Instant::now()));
+        let (mut settings, runtime) = (crate::settings::settings(max_size), Paused(Instant::now()));
         adjust(&mut settings);
         Self(Shared::new(settings, runtime, |_| Default::default()), runtime)
     }

@@ -99,7 +99,7 @@ impl Failure {
             Self::Refused(error) | Self::WrongPassword(error, _) | Self::Reset(error) => Some(error),
             Self::Resolve(error) | Self::Io(error) => Some(error),
             Self::PasswordCallback(error) => Some(&**error),
-            Self::Hook(error) | Self::FirstQuery(error) => std::error::Error::source(error),
+            Self::Hook(error) | Self::FirstQuery(error) => error.origin(),
             _ => None,
         }
     }
@@ -145,6 +145,7 @@ impl ConnectError {
 
     pub fn append(&mut self, later: Self) {
         self.permanent |= later.permanent;
+        self.attempts.retain(|(place, _)| later.attempts.iter().all(|(again, _)| again != place));
         self.attempts.extend(later.attempts);
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lru::Lru;
-use super::statement::{Column, Statement};
+use super::statement::{Column, Source, Statement};
 use crate::pg::wire::outbox::Outbox;
 
 pub(super) struct Prepared {
@@ -17,6 +17,8 @@ pub(super) struct Prepared {
     request: u64,
     /// Whether the server has been asked to keep a statement of the user's.
     keeps_users: bool,
+    /// The name of the query that looks up types, if the server has it.
+    pub look_up: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -46,6 +48,7 @@ impl Prepared {
             to_close: Vec::new(),
             request: 0,
             keeps_users: false,
+            look_up: None,
         }
     }
 
@@ -70,7 +73,7 @@ impl Prepared {
     }
 
     pub fn insert(&mut self, statement: &Statement, entry: Entry) {
-        self.keeps_users |= entry.name.is_some() && !statement.0.is_internal;
+        self.keeps_users |= entry.name.is_some() && statement.0.source != Source::Internal;
         self.entries.insert(statement, entry, |evicted| self.to_close.extend(evicted.name));
     }
 
@@ -81,7 +84,7 @@ impl Prepared {
     /// The server has dropped them all.
     pub fn clear(&mut self) {
         self.entries.clear();
-        self.keeps_users = false;
+        (self.keeps_users, self.look_up) = (false, None);
     }
 
     pub fn keeps_users(&self) -> bool {

@@ -10,11 +10,13 @@ use std::sync::Arc;
 use postgres_types::{Field, Kind, Oid, Type};
 
 use super::arguments;
+use super::prepared::Prepared;
 use super::row::{Row, Rows};
 use super::statement::{Column, holds_composite};
 use crate::pg::clock::now;
 use crate::pg::driver::Driver;
 use crate::pg::error::Error;
+use crate::pg::wire::outbox::UNNAMED;
 use crate::pg::wire::replies::Owner;
 
 /// Each temporary table is a type, so the map could otherwise grow for as long as the session lasts.
@@ -26,6 +28,8 @@ const KEPT_FOR: u64 = 900_000_000;
 ///
 /// A repeatable-read transaction sees the catalog as it was, but gets values as they are now. So a
 /// field's name, which also shows whether it has been dropped, comes from a function that is up to date.
+///
+/// The subquery hides the number of ids from the planner, which would otherwise plan each run afresh.
 const LOOK_UP: &str = "\
     SELECT t.oid, t.typname::text, n.nspname::text, t.typtype, \
       CASE WHEN t.typtype = 'd' THEN t.typbasetype \
@@ -43,7 +47,7 @@ const LOOK_UP: &str = "\
         pg_catalog.pg_identify_object_as_address('pg_catalog.pg_class'::regclass, a.attrelid, a.attnum) f \
       WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND f.object_names[3] NOT LIKE '........pg.dropped.%' \
     ) fields (names, types) \
-    WHERE t.oid = ANY($1::pg_catalog.oid[])";
+    WHERE t.oid = ANY((SELECT $1::pg_catalog.oid[])::pg_catalog.oid[])";
 
 const LOOK_UP_COLUMNS: [Type; 7] =
     [Type::OID, Type::TEXT, Type::TEXT, Type::CHAR, Type::OID, Type::TEXT_ARRAY, Type::OID_ARRAY];
@@ -76,15 +80,17 @@ impl Entry {
 
 /// The definitions that one connection has looked up.
 #[derive(Default)]
-pub(super) struct Types {
+pub(crate) struct Types {
     /// Each with the last moment at which it may be used.
     known: HashMap<Oid, (Type, u64)>,
+    /// The ids of the types that have been asked for by name, likewise.
+    named: HashMap<Box<str>, (Oid, u64)>,
     /// When the current request began. No definition expires in the middle of one.
     as_of: u64,
 }
 
 /// Stands in for a type that is not known. It converts to nothing, so it gives an error and never a wrong value.
-fn placeholder(oid: Oid) -> Type {
+pub(super) fn placeholder(oid: Oid) -> Type {
     Type::new(format!("type {oid}"), oid, Kind::Simple, String::new())
 }
 
@@ -95,7 +101,7 @@ pub(super) fn is_placeholder(sql_type: &Type) -> bool {
 impl Types {
     /// Lets go of the definitions that are too old for a request that begins now.
     pub fn refresh(&mut self) {
-        if self.known.len() > MOST_REMEMBERED {
+        if self.known.len() + self.named.len() > MOST_REMEMBERED {
             self.clear();
         }
         if !self.known.is_empty() {
@@ -105,19 +111,33 @@ impl Types {
 
     pub fn clear(&mut self) {
         self.known.clear();
+        self.named.clear();
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<Oid> {
+        self.named.get(name).filter(|(_, good_until)| now() <= *good_until).map(|(oid, _)| *oid)
+    }
+
+    pub fn remember_id(&mut self, name: &str, oid: Oid) {
+        self.named.insert(name.into(), (oid, now() + KEPT_FOR));
     }
 
     pub fn get(&self, oid: Oid) -> Type {
         self.find(oid).unwrap_or_else(|| placeholder(oid))
     }
 
-    fn find(&self, oid: Oid) -> Option<Type> {
+    pub fn find(&self, oid: Oid) -> Option<Type> {
         let fresh = || self.known.get(&oid).filter(|(_, good_until)| self.as_of <= *good_until);
         Type::from_oid(oid).or_else(|| Some(fresh()?.0.clone()))
     }
 
     /// Makes these types known, at one round trip for each level of nesting among the new ones.
-    pub async fn learn(&mut self, driver: &mut Driver, wanted: Vec<Oid>) -> Result<(), Error> {
+    pub(super) async fn learn(
+        &mut self,
+        driver: &mut Driver,
+        prepared: &mut Prepared,
+        wanted: Vec<Oid>,
+    ) -> Result<(), Error> {
         if self.known.is_empty() {
             self.as_of = now();
         }
@@ -127,7 +147,7 @@ impl Types {
             if missing.is_empty() {
                 break;
             }
-            for row in look_up(driver, &std::mem::take(&mut missing)).await? {
+            for row in look_up(driver, prepared, &std::mem::take(&mut missing)).await? {
                 let (oid, entry) = Entry::read(&row)?;
                 missing.extend(entry.inner.iter().chain(&entry.fields));
                 entries.insert(oid, entry);
@@ -166,9 +186,21 @@ impl Types {
     }
 }
 
-async fn look_up(driver: &mut Driver, oids: &[Oid]) -> Result<Vec<Row>, Error> {
+/// Planning this costs several times as much as running it, so it stays prepared wherever the user's statements do.
+async fn look_up(driver: &mut Driver, prepared: &mut Prepared, oids: &[Oid]) -> Result<Vec<Row>, Error> {
     let columns: Arc<[Column]> = LOOK_UP_COLUMNS.map(Column::unnamed).into();
-    driver.outbox().run_unnamed(LOOK_UP, &arguments::encode(&[Type::OID_ARRAY], &[&oids])?, Owner::Caller);
+    let (arguments, kept) = (arguments::encode(&[Type::OID_ARRAY], &[&oids])?, prepared.look_up.take());
+    let name = kept.clone().or_else(|| prepared.keeps_users().then(|| prepared.new_name(LOOK_UP.len()))?);
+    // If this fails or is dropped, the next look-up starts again under a new name.
+    prepared.close_later(name.clone());
+    if kept.is_none() {
+        driver.outbox().parse(name.as_deref().unwrap_or(UNNAMED), LOOK_UP, [], Owner::Caller);
+    }
+    driver.outbox().bind(name.as_deref().unwrap_or(UNNAMED), &arguments, Owner::Caller);
+    driver.outbox().execute(Owner::Caller);
     driver.ask_for_replies();
-    Rows::read_all(driver, &columns).await
+    let rows = Rows::read_all(driver, &columns).await?;
+    prepared.claim(name.as_ref());
+    prepared.look_up = name;
+    Ok(rows)
 }
