@@ -169,6 +169,7 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
 
 #[test]
 fn the_pool_names_each_fault_in_its_errors_in_its_log_and_when_asked() {
-    let loads = "impatient,first-rush,leaked-row,helper-takes,resolvers,blocking,low-role,slow-tokens,rotated,leader";
-    run("diagnose --parallel 11 --only", &[loads]).assert_ended(0, "11 of 11");
+    let loads = "impatient-clients,first-rush-of-leaks,payment-gateway,leaked-row,helper-takes,resolvers,blocking,\
+                 low-role,slow-tokens,rotated,leader-election";
+    run("diagnose --parallel 12 --only", &[loads]).assert_ended(0, "12 of 12");
 }
