@@ -101,11 +101,13 @@ async fn a_page_from_another_origin_starts_nothing() {
 async fn a_refresh_keeps_the_scroll_position_and_the_selection_and_markup_stays_text() {
     let label = "<img src=x id=injected>";
     let sql = r#"select pg_sleep(600) as "</td><script>document.title=1</script><i id=injected>""#;
-    let server = serve(&["--pool", "2", "--statement", sql]).await;
+    let server = serve(&["--pool", "2", "--acquire-timeout", "off", "--statement", sql]).await;
     let slow = format!("GET {}", Route::Slow { ms: 600_000, label: Some(label.into()) });
     let _clients =
         [send(server.public, &slow, "host: test").await, send(server.public, "GET /work", "host: test").await];
     let browser = Browser::open(&page(server), LAPTOP).await;
+    browser.wait_until("document.querySelectorAll('.in-sql').length == 2").await;
+    let _waiter = send(server.public, "GET /fast", "host: test").await;
     // These statements never end, so the pool is soon stuck, and the server is asked why.
     browser.wait_until("$('#investigation')?.innerText.includes('2 running SQL, waiting on Timeout: PgSleep')").await;
     let text = browser.eval("$('#connections').innerText + $('#holders').innerText").await.to_string();
