@@ -28,7 +28,7 @@ pub struct Settings {
     /// The address for requests; port 0 takes any free port
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "IP:PORT")]
     pub listen: SocketAddr,
-    /// The address for the live page, /gauges, /holders and /metrics
+    /// The address for /gauges, /holders and /metrics, and for the lab's live page
     #[arg(long, default_value = "127.0.0.1:8081", value_name = "IP:PORT")]
     pub admin: SocketAddr,
     /// Requests handled at once; the rest queue
@@ -49,7 +49,7 @@ pub struct Settings {
     /// Which of them gets the next connection
     #[arg(long, value_enum, default_value_t = Order::Adaptive)]
     pub queue_order: Order,
-    /// A bulkhead: how many calls of /slow may run at once [default: any number]
+    /// A bulkhead: how many connections /slow may hold [default: any number]
     #[arg(long)]
     pub slow_limit: Option<NonZeroU32>,
     /// The age at which a connection is replaced
@@ -156,7 +156,7 @@ pub enum Bug {
 /// The choices for the order of the queue.
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
-    /// The oldest, or the newest while callers are giving up
+    /// Fair: the line that holds the fewest goes first, and old waiters step aside while callers give up
     Adaptive,
     /// Always the oldest
     Fifo,
@@ -203,9 +203,9 @@ impl FromStr for Limit {
 impl fmt::Display for Limit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            // "1.5s" can be typed back as one word, which "1s 500ms" cannot.
+            // Each can be typed back as one word, which "1s 500ms" cannot.
             Some(duration) if duration < Duration::from_secs(60) => write!(formatter, "{duration:?}"),
-            Some(duration) => write!(formatter, "{}", humantime::format_duration(duration)),
+            Some(duration) => formatter.write_str(&humantime::format_duration(duration).to_string().replace(' ', "")),
             None => formatter.write_str("off"),
         }
     }

@@ -51,7 +51,9 @@ fn run_names(finished: &Finished) -> Vec<String> {
 #[test]
 fn starvation_fills_the_workers_until_the_timeout_is_short() {
     let finished = passes_and_every_check_can_fail("starve", STARVE, "--slow 5ms");
-    assert_eq!(run_names(&finished), ["before", "after", "bulkhead"]);
+    assert_eq!(run_names(&finished), ["before", "after", "bulkhead", "fair"]);
+    let rejected = &finished.summary()["runs"][1]["requests"]["rejected"];
+    assert!(finished.file("report.md").contains(&format!("turning away {rejected} of")));
     assert!(finished.file("report.md").contains("/fast rejected"));
     let before = &finished.summary()["runs"][0];
     assert_eq!(before["peak"], serde_json::json!({ "active": 2, "idle": 0, "total": 2, "waiting": 14 }));
@@ -167,6 +169,7 @@ fn the_lab_opens_with_before_and_after_and_closes_with_the_levers() {
 
 #[test]
 fn the_pool_names_each_fault_in_its_errors_in_its_log_and_when_asked() {
-    let loads = "impatient,first-rush,leaked-row,helper-takes,resolvers,blocking,low-role,slow-tokens,rotated,leader";
-    run("diagnose --parallel 11 --only", &[loads]).assert_ended(0, "11 of 11");
+    let loads = "impatient-clients,first-rush-of-leaks,payment-gateway,leaked-row,helper-takes,resolvers,blocking,\
+                 low-role,slow-tokens,rotated,leader-election";
+    run("diagnose --parallel 12 --only", &[loads]).assert_ended(0, "12 of 12");
 }
