@@ -1,9 +1,11 @@
 # Each target is a thin call of pgweir-bench or cargo. ARGS passes flags: make starve ARGS="--workers 30"
 
-BENCH = --release --locked -p pgweir-bench
-SCENARIOS = wait starve leak size stale hold locks storm lab diagnose soak
+# These mostly sleep, so they do without the minutes that an optimised build takes, unless PROFILE=release asks for one.
+SLEEPERS = wait starve leak stale hold locks storm diagnose
+TIMED = size lab soak
+PROFILE = debug
 
-.PHONY: help $(SCENARIOS) mystery serve workshop wire faults compare test test-all lint postgres
+.PHONY: help $(SLEEPERS) $(TIMED) mystery serve workshop wire faults compare test test-all lint postgres
 
 help:
 	@echo 'make workshop  write a pool of your own, step by step, against tests; with ARGS=--wire, a connection'
@@ -28,36 +30,39 @@ help:
 	@echo 'make lint      rustfmt and clippy'
 	@echo
 	@echo 'Results go to target/lab/NAME/. ARGS passes flags: make starve ARGS=--help'
+	@echo 'PROFILE=release gives an optimised build to the targets that do without one.'
 
-# Builds the bench with the cargo flags given, and installs PostgreSQL if it finds none and needs one.
-prepare = cargo build $(1) $(if $(findstring --database-url,$(ARGS)),,&& sh bench/ensure-postgres.sh $(1))
+# Cargo compiles a dependency again for each set of features. So that the lab and the workshop share one set, both are
+# named, and only one program is built. An optimised bench is built alone, as the workshop gives tokio a slower clock.
+TOGETHER = -p pgweir-bench -p pgweir-workshop
+BENCH = $(if $(filter release,$(PROFILE)),-p pgweir-bench,$(TOGETHER))
+PROGRAMS = $(or $(CARGO_TARGET_DIR),target)/$(PROFILE)
 
-$(SCENARIOS):
-	@$(call prepare,$(BENCH))
-	@cargo run --quiet $(BENCH) -- $@ --out target/lab/$@ $(ARGS)
+# Builds a program with the cargo flags given, and installs PostgreSQL if it finds none and needs one.
+prepare = cargo build --locked $(if $(filter release,$(PROFILE)),--release) --bin $(1) $(2) \
+	$(if $(findstring --database-url,$(ARGS)),,&& sh bench/ensure-postgres.sh $(PROGRAMS)/$(1))
 
-faults compare:
-	@$(call prepare,$(BENCH) --features peers)
-	@cargo run --quiet $(BENCH) --features peers -- $@ --out target/lab/$@ $(ARGS)
+$(TIMED) faults compare: PROFILE = release
+
+$(SLEEPERS) $(TIMED) faults compare:
+	@$(call prepare,pgweir-bench,$(BENCH) $(if $(filter faults compare,$@),--features peers))
+	@$(PROGRAMS)/pgweir-bench $@ --out target/lab/$@ $(ARGS)
 
 mystery serve:
-	@$(call prepare,$(BENCH))
-	@cargo run --quiet $(BENCH) -- $@ $(ARGS)
-
-# Only the pool track's lab times anything, so only that needs an optimised build.
-WORKSHOP = --locked -p pgweir-workshop
-WORKSHOP_LAB = $(if $(findstring --lab,$(ARGS)),--features lab $(if $(findstring --wire,$(ARGS)),,--release))
+	@$(call prepare,pgweir-bench,$(BENCH))
+	@$(PROGRAMS)/pgweir-bench $@ $(ARGS)
 
 workshop:
-	@$(call prepare,$(WORKSHOP) $(WORKSHOP_LAB))
-	@cargo run --quiet $(WORKSHOP) $(WORKSHOP_LAB) -- $(ARGS)
+	@$(call prepare,workshop,$(TOGETHER) $(if $(findstring --lab,$(ARGS)),--features pgweir-workshop/lab))
+	@$(PROGRAMS)/workshop $(ARGS)
 
 # The SQL goes by way of the environment, so that neither make nor the shell reads its $$, quotes or semicolons.
 unexport ARGS
 wire: export WIRE_SQL := $(value ARGS)
+wire: override ARGS =
 wire:
-	@cargo build $(WORKSHOP) && sh bench/ensure-postgres.sh $(WORKSHOP)
-	@cargo run --quiet $(WORKSHOP) --bin wire -- "$$WIRE_SQL"
+	@$(call prepare,workshop,$(TOGETHER) --bin wire)
+	@$(PROGRAMS)/wire "$$WIRE_SQL"
 
 # The packages under pool/adapters bring diesel, actix-web and more, so only test-all builds them.
 ADAPTERS = 'pgweir-clorinde*' pgweir-diesel pgweir-shop pgweir-timing 'shop-queries*'
@@ -73,4 +78,4 @@ lint:
 	cargo clippy --workspace --locked --all-targets --all-features -- -D warnings
 
 postgres:
-	@$(call prepare,--locked -p pgweir-bench)
+	@$(call prepare,workshop,$(TOGETHER))

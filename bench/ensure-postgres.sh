@@ -1,11 +1,11 @@
 #!/bin/sh
 # Installs PostgreSQL with the system's package manager, unless the lab can already find one.
-# The arguments are the cargo flags that the bench was built with.
+# The argument is the bench's or the workshop's program.
 set -eu
 
 # The rig does the looking, so that this script and the lab cannot disagree. 3 means "none found".
 status=0
-cargo run --quiet "$@" -- find-postgres >/dev/null || status=$?
+"$1" find-postgres >/dev/null || status=$?
 [ "$status" -eq 3 ] || exit "$status"
 
 as_root() {

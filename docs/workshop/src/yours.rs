@@ -56,8 +56,10 @@ fn build(options: &Options) -> Result<Option<Command>> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--quiet", "--test", target, "--message-format", "json-render-diagnostics"]);
     cargo.arg("--manifest-path").arg(Path::new(FOLDER).join("Cargo.toml"));
+    // With the same packages as the Makefile names, nothing has to be compiled again.
+    cargo.args(["-p", "pgweir-bench", "-p", "pgweir-workshop"]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-    cargo.args(cfg!(feature = "lab").then_some("--features=lab"));
+    cargo.args(cfg!(feature = "lab").then_some("--features=pgweir-workshop/lab"));
     // `cargo run` has described this package in the environment. Some build scripts watch those variables, so passing
     // them on would have cargo build their crates again on every run.
     let describes_package =

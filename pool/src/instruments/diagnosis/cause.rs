@@ -51,8 +51,8 @@ impl Cause {
         match self {
             Self::Healthy => "Nothing to do.",
             Self::Overload => {
-                "Make the statements faster or send fewer, and shed the rest with a short acquire_timeout and \
-                 max_waiters. A bigger pool helps only while the database has capacity to spare."
+                "Make the statements faster or send fewer, put slow routes behind limited(), and shed the rest with \
+                 deadlines. A bigger pool helps only while the database has capacity to spare."
             }
             Self::HeldAcrossWork => "Release the lease before the other work, and acquire again afterwards if need be.",
             Self::Leak => {

@@ -48,6 +48,8 @@ struct Memory {
     survey: Option<(Arc<Survey>, Instant)>,
     /// What a pooler had set up when we first met it.
     pooler_settings: Option<Presets>,
+    /// The server that has shown that it accepts the reset. Its new sessions need none.
+    took_reset: Option<ServerId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,9 +119,18 @@ impl Dialer {
             None => Policy::Reset,
         };
         let statements = Statements::new(context.hints.clone(), context.options.statement_cache);
-        let reuse = Reuse::new(policy, &driver, &survey, statements.can_name(&driver), mode);
+        let mut reuse = Reuse::new(policy, &driver, &survey, statements.can_name(&driver), mode);
+        if survey.peer == Peer::Backend
+            && survey.server.is_some()
+            && self.memories.lock()[host].took_reset == survey.server
+        {
+            reuse.skip_first_reset();
+        }
         let mut connection = Connection::new(driver, statements, reuse, context.clone());
         connection.set_up(purpose != Purpose::Investigation).await?;
+        if policy != Policy::Keep {
+            self.memories.lock()[host].took_reset.clone_from(&survey.server);
+        }
         if !mode.standby {
             self.latest_primary.lock().clone_from(&survey.server);
         }

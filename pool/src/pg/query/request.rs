@@ -134,7 +134,7 @@ impl Connection {
             Some(call) => self.queue_call(sql.text(), call, false)?,
             None => {
                 let (call, _) = Box::pin(self.describe_call(sql, params)).await?;
-                self.queue_call(sql.text(), &call, false)?
+                self.queue_call(sql.text(), &call, true)?
             }
         };
         self.driver.ask_for_replies();

@@ -53,6 +53,10 @@ impl Reuse {
         Self { policy, mode, reset, owed: (policy != Policy::Keep).then(Use::default), used: Some(Use::default()) }
     }
 
+    pub fn skip_first_reset(&mut self) {
+        self.owed = None;
+    }
+
     pub fn is_reset_owed(&self) -> bool {
         self.owed.is_some()
     }

@@ -19,7 +19,7 @@ const ANY_SERVER: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 const BACKEND: &str = "\
     SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_setting('synchronous_standby_names', true) <> '', \
       pg_catalog.current_setting('default_transaction_isolation') = 'serializable', \
-      extract(epoch FROM pg_catalog.pg_postmaster_start_time())";
+      pg_catalog.pg_postmaster_start_time()";
 
 const CACHED_SEQUENCES: &str = "\
     SELECT pg_catalog.format('%I.%I', nspname, relname), seqcache FROM pg_catalog.pg_sequence \

@@ -190,6 +190,10 @@ impl Statements {
             call = Call::prepared(&statement, params);
         }
         let call = call?;
+        // The server still has it, unless a pooler or a look-up of types came between. One that gives rows is parsed
+        // again all the same, since a migration in the meantime would be an error.
+        let has_plain_types = statement.columns().is_empty() && statement.params().iter().all(is_built_in);
+        self.unnamed_is_text = !keep && has_plain_types && driver.peer == Peer::Backend;
         Ok((if keep { call } else { call.into_text() }, statement))
     }
 
