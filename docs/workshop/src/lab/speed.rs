@@ -78,6 +78,9 @@ pub async fn report(
     progress.finish("done");
     report.heading("Speed");
     report.text(format!("Pools of {POOL_SIZE} take turns of {}. This is the median of {ROUNDS} rounds.", time(turn)));
+    if cfg!(debug_assertions) {
+        report.text("This build is not optimised, which costs each pool a different amount. To compare them, add PROFILE=release.");
+    }
     report.table(table).summary("speed", summary);
     Ok(())
 }
