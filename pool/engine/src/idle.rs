@@ -21,12 +21,8 @@ impl<T> Idle<T> {
     /// A connection usually goes on top. A keepalive ping does not count as a use, so a connection
     /// that returns from one goes back to the depth that it had.
     pub fn put(&mut self, connection: T, last_used: Moment) {
-        if self.stack.last().is_none_or(|(top, _)| *top <= last_used) {
-            self.stack.push((last_used, connection));
-        } else {
-            let depth = self.stack.partition_point(|(used, _)| *used <= last_used);
-            self.stack.insert(depth, (last_used, connection));
-        }
+        let below = self.stack.iter().rposition(|(used, _)| *used <= last_used);
+        self.stack.insert(below.map_or(0, |below| below + 1), (last_used, connection));
     }
 
     pub fn top(&self) -> Option<&T> {

@@ -32,7 +32,7 @@ impl Gates {
     /// How many callers wait at this limit, if it is full.
     pub fn waiting_if_full(&self, limit: &Arc<Limit>) -> Option<usize> {
         let gate = self.0.get(&Arc::as_ptr(limit).addr());
-        let (passed, waiting) = gate.map_or((0, 0), |gate| (gate.passed, gate.order.waiting()));
+        let (passed, waiting) = gate.map_or((0, 0), |gate| (gate.passed, gate.order.waiting));
         (passed >= limit.most).then_some(waiting)
     }
 

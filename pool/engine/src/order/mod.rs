@@ -74,17 +74,13 @@ pub(crate) struct Order {
     replacing: List,
     spell: Spell,
     arrivals: u64,
-    waiting: usize,
+    pub waiting: usize,
 }
 
 impl Order {
     pub fn new(settings: &Settings) -> Self {
         let is_fair = settings.queue_order == QueueOrder::Adaptive;
         Self { is_fair, acquire_timeout: settings.acquire_timeout, ..Self::default() }
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.waiting
     }
 
     pub fn is_in_spell(&self, now: Moment) -> bool {

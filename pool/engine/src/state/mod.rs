@@ -94,13 +94,13 @@ impl<C: Connector> State<C> {
 
     pub fn status(&self, now: Moment) -> Status {
         let counts = self.ledger.counts();
-        let waiting_at_limits = self.gates.orders().map(Order::waiting).sum();
+        let waiting_at_limits = self.gates.orders().map(|order| order.waiting).sum();
         let is_in_spell = self.gates.orders().chain([&self.order]).any(|order| order.is_in_spell(now));
         Status {
             active: counts.leased,
             idle: counts.idle,
             total: counts.live() + counts.closing,
-            waiting: self.order.waiting() + waiting_at_limits,
+            waiting: self.order.waiting + waiting_at_limits,
             waiting_at_limits,
             maintenance: counts.maintenance + counts.closing,
             connecting: counts.connecting,
@@ -124,7 +124,7 @@ impl<C: Connector> State<C> {
 
     /// What must be true after every transition. A debug build checks it.
     pub fn assert_invariants(&self) {
-        let (counts, waiting) = (self.ledger.counts(), self.order.waiting());
+        let (counts, waiting) = (self.ledger.counts(), self.order.waiting);
         debug_assert_eq!(self.ledger.iter().count(), self.semaphore.taken(), "each permit has one slot");
         debug_assert_eq!(self.idle.len(), counts.idle, "each idle slot's connection is on the stack");
         debug_assert!(!self.is_closed || waiting + counts.idle == 0, "a closed pool keeps nothing");

@@ -39,7 +39,7 @@ impl<C: Connector> State<C> {
             Destination::Retire(RetireReason::Lifetime)
         } else if counts.live() > self.semaphore.limit {
             Destination::Retire(RetireReason::Resized)
-        } else if self.order.waiting() > 0 && (has_just_answered || self.is_lendable(connection, now)) {
+        } else if self.order.waiting > 0 && (has_just_answered || self.is_lendable(connection, now)) {
             Destination::Waiter
         } else if callers > counts.pings_on_time && !has_just_answered {
             // Even if a connect is on its way for that caller. A ping is quicker, and the connect may hang.
@@ -68,7 +68,7 @@ impl<C: Connector> State<C> {
 
     #[inline]
     pub(super) fn place(&mut self, connection: C::Connection, now: Moment, effects: &mut Effects<C>) {
-        let destination = self.destination(&connection, false, self.order.waiting(), now);
+        let destination = self.destination(&connection, false, self.order.waiting, now);
         self.send(connection, destination, now, effects);
     }
 
@@ -78,7 +78,7 @@ impl<C: Connector> State<C> {
         self.ledger.set_stage(id, Stage::Idle);
         (self.ledger[id].trusted_until, self.ledger[id].ping_at) =
             (now + self.settings.trusted_for, now + self.settings.keepalive);
-        let destination = self.destination(&connection, true, self.order.waiting(), now);
+        let destination = self.destination(&connection, true, self.order.waiting, now);
         self.send(connection, destination, now, effects);
     }
 
@@ -110,7 +110,7 @@ impl<C: Connector> State<C> {
         // These two save the usual acquire and release from looking any further.
         let counts = self.ledger.counts();
         let is_all_leased = counts.leased >= self.semaphore.limit && counts.idle == 0;
-        let is_content = self.order.waiting() == 0 && counts.live() >= self.min_idle() && !self.owes_connect;
+        let is_content = self.order.waiting == 0 && counts.live() >= self.min_idle() && !self.owes_connect;
         if !is_all_leased && !is_content {
             self.dispatch_for(0, now, effects);
         }
@@ -120,14 +120,14 @@ impl<C: Connector> State<C> {
     pub fn dispatch_for(&mut self, extra: usize, now: Moment, effects: &mut Effects<C>) {
         let extra = if self.idle.top().is_some_and(|top| self.is_lendable(top, now)) { 0 } else { extra };
         while let Some(top) = self.idle.top() {
-            let destination = self.destination(top, false, self.order.waiting() + extra, now);
+            let destination = self.destination(top, false, self.order.waiting + extra, now);
             if destination == Destination::IdleStack {
                 break;
             }
             let connection = self.idle.pop().expect("it has a top");
             self.send(connection, destination, now, effects);
         }
-        let callers = self.order.waiting() + extra;
+        let callers = self.order.waiting + extra;
         while self.wants_connect(callers) && self.ledger.counts().connects_on_time < self.pacing.window() {
             // After a failure, the housekeeper comes back here when the pause is over.
             let next_attempt = self.pacing.next_attempt(callers > 0);

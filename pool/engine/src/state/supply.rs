@@ -27,7 +27,7 @@ impl<C: Connector> State<C> {
         (slot.watch, slot.expires, slot.last_used) = (Some(connection.watch()), now + lifetime, now);
         self.tell(Event::Connected { took }, now, effects);
         // One of the waiters is about to get this connection.
-        effects.drop_later(self.pacing.succeeded(self.order.waiting() > 1));
+        effects.drop_later(self.pacing.succeeded(self.order.waiting > 1));
         self.place_checked(connection, now, effects);
         self.dispatch(now, effects);
     }

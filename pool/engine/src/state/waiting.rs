@@ -15,7 +15,7 @@ impl<C: Connector> State<C> {
     #[inline]
     pub fn try_acquire(&mut self, borrower: &Borrower, now: Moment, effects: &mut Effects<C>) -> Option<C::Connection> {
         let is_held_back =
-            self.order.waiting() > 0 || borrower.limits().any(|it| self.gates.waiting_if_full(it).is_some());
+            self.order.waiting > 0 || borrower.limits().any(|it| self.gates.waiting_if_full(it).is_some());
         if is_held_back || !self.is_lendable(self.idle.top()?, now) {
             return None;
         }
@@ -37,7 +37,7 @@ impl<C: Connector> State<C> {
     /// However low `max_waiters` is, a caller for whom the pool has room may wait for a connect or a ping.
     fn is_queue_full(&self) -> bool {
         let room = self.semaphore.limit.saturating_sub(self.ledger.counts().leased);
-        self.order.waiting() >= self.settings.max_waiters.max(room)
+        self.order.waiting >= self.settings.max_waiters.max(room)
     }
 
     /// The slow path: a place in the queue.

@@ -257,7 +257,7 @@ impl Harness {
             let waker = Waker::from(caller.woken.clone());
             let answer = self.step(|state, _, effects| state.collect(caller.ticket, &waker, effects));
             assert_eq!(answer.is_ready(), caller.passed.is_some(), "a waiter is woken if and only if it is answered");
-            match (answer, caller.passed) {
+            match (answer.map_err(|refusal| *refusal), caller.passed) {
                 (Poll::Ready(Ok(lease)), Some(passed)) => {
                     let is_fair = self.settings.queue_order == QueueOrder::Adaptive;
                     assert!(!passed.an_older || caller.is_replacing || is_fair, "served out of arrival order");
