@@ -1,5 +1,7 @@
 //! Step 2: active, idle, total and waiting.
 
+use std::time::{Duration, Instant};
+
 use futures_util::FutureExt;
 use tokio::task::yield_now;
 
@@ -54,20 +56,31 @@ async fn a_connect_in_progress_is_not_yet_a_connection(scene: Scene) {
 
 async fn the_gauges_add_up_while_other_threads_use_the_pool(scene: Scene) {
     let pool = scene.pool(3);
-    let borrow_and_look = |pool: AnyPool, _| async move {
-        for _ in 0..100 {
-            let lease = pool.acquire().await;
+    // The connects come first, so that they take none of the time.
+    drop((pool.borrow().await, pool.borrow().await, pool.borrow().await));
+    let started = Instant::now();
+    // Four borrowers are few enough that a connection is sometimes idle, and enough that one is sometimes handed off.
+    let borrow_or_look = |pool: AnyPool, task: usize| async move {
+        loop {
+            if task < 4 {
+                let _lease = pool.acquire().await;
+                yield_now().await;
+            }
+            for _ in 0..if task < 4 { 1 } else { 100 } {
+                let gauges = pool.gauges();
+                assert!(
+                    gauges.active + gauges.idle <= gauges.total && gauges.total <= 3,
+                    "A pool with a max_size of 3 reported {gauges}, which cannot be true of any one moment. Read all \
+                     four under one hold of the lock, and lower active before the connection goes anywhere else."
+                );
+            }
+            if started.elapsed() > Duration::from_millis(500) {
+                return;
+            }
             yield_now().await;
-            drop(lease);
-            let gauges = pool.gauges();
-            assert!(
-                gauges.active + gauges.idle <= gauges.total && gauges.total <= 3,
-                "A pool with a max_size of 3 reported {gauges}, which cannot be true of any one moment. Read all four \
-                 under one hold of the lock, and lower active before the connection goes anywhere else."
-            );
         }
     };
-    pool.on_many_threads(borrow_and_look, "Does reading the gauges change the pool?").await;
+    pool.on_many_threads(borrow_or_look, "Does reading the gauges change the pool?").await;
 }
 
 async fn a_connection_on_its_way_to_a_waiter_is_still_open(scene: Scene) {
