@@ -1,5 +1,6 @@
 //! Step 4: `acquire_timeout` and `max_waiters`.
 
+use super::callers::Line;
 use crate::Error;
 use crate::scene::{Scene, WHICH_CLOCK, seconds, skip};
 use crate::track::tests;
@@ -17,19 +18,23 @@ async fn a_waiter_gets_an_error_at_the_deadline(scene: Scene) {
     let waiter = pool.call().await;
     skip(seconds(50)).await;
     assert!(waiter.is_waiting(), "acquire_timeout is 60 s, and a waiter's acquire ended within 50 s.");
+    let mut later = Line::of(2, &pool).await;
     skip(seconds(11)).await;
     let fault = format!(
         "Before that, the test had skipped 61 s. acquire_timeout is 60 s, so Error::TimedOut is due. {WHICH_CLOCK}"
     );
     match waiter.refused(&fault).await {
         Error::TimedOut(gauges) => assert!(
-            (gauges.active, gauges.total) == (1, 1),
-            "The error says {gauges}, while the only connection was lent out. Read the gauges at the deadline."
+            (gauges.active, gauges.total) == (1, 1) && gauges.waiting >= 2,
+            "The error says {gauges}, while the only connection was lent out and two later callers were waiting. Read \
+             the gauges at the deadline, and not before the wait."
         ),
         other => panic!("The caller got \"{other}\". {fault}"),
     }
+    later.leave(1).await;
+    later.leave(2).await;
     drop(lease);
-    pool.expect_gauges([0, 1, 1, 0], "A waiter timed out, and then the lease was dropped.").await;
+    pool.expect_gauges([0, 1, 1, 0], "One waiter timed out and two left, and then the lease was dropped.").await;
 }
 
 async fn one_deadline_covers_the_queue_and_the_connect(scene: Scene) {

@@ -2,6 +2,9 @@
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::callers::served;
 use crate::scene::{PATIENCE, Scene, WHICH_CLOCK, seconds, skip, soon};
@@ -11,9 +14,10 @@ use crate::track::tests;
 tests![
     an_overdue_lease_is_reported_once,
     the_report_names_the_line_that_borrowed,
-    a_lease_that_came_back_in_time_is_not_reported,
-    the_timer_starts_when_the_connection_is_lent,
     every_overdue_lease_gets_a_report_of_its_own,
+    a_lease_that_came_back_in_time_is_not_reported,
+    a_threshold_need_not_be_whole_seconds,
+    the_timer_starts_when_the_connection_is_lent,
     the_report_is_made_with_the_lock_released,
     the_timer_does_not_keep_a_dropped_pool_alive,
 ];
@@ -71,6 +75,22 @@ async fn a_lease_that_came_back_in_time_is_not_reported(scene: Scene) {
     let (first, _leaked, third) = (pool.borrow().await, pool.borrow().await, pool.borrow().await);
     drop((first, third));
     pool.expect_gauges([1, 2, 3, 0], "Two of three leases were dropped.").await;
+    expect_one_report(&scene).await;
+}
+
+async fn a_threshold_need_not_be_whole_seconds(scene: Scene) {
+    let threshold = Duration::from_millis(60_999);
+    let pool = scene.pool_with(1, |config| config.leak_threshold = threshold);
+    // So that no connect comes between asking and being served.
+    drop(pool.borrow().await);
+    let (asked_at, _lease) = (Instant::now(), pool.borrow().await);
+    skip(Duration::from_millis(60_200)).await;
+    // On a busy machine, real time may have made up the difference.
+    assert!(
+        scene.leaks().is_empty() || asked_at.elapsed() >= threshold,
+        "leak_threshold is 60.999 s, and a lease was reported within 60.2 s. Compare the Durations themselves. \
+         as_secs() rounds down, so a threshold of half a second would report every lease."
+    );
     expect_one_report(&scene).await;
 }
 

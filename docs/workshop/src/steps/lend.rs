@@ -1,6 +1,11 @@
 //! Step 1: the limit, the queue and the guard.
 
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
 use futures_util::FutureExt;
+use tokio::runtime::Handle;
 use tokio::task::yield_now;
 
 use super::callers::{Line, served};
@@ -16,6 +21,7 @@ tests![
     a_newcomer_cannot_overtake_a_waiter,
     a_slow_connect_counts_towards_the_limit_and_holds_up_nobody_else,
     many_threads_can_share_the_pool,
+    a_caller_who_comes_just_as_another_thread_releases_is_served,
 ];
 
 const TO_A_WAITER: &str = "A lease was dropped while a caller waited. Its connection should go to that caller.";
@@ -114,4 +120,33 @@ async fn many_threads_can_share_the_pool(scene: Scene) {
     pool.on_many_threads(borrow_often, under_one_lock).await;
     let opened = scene.network.opened();
     assert!(opened <= 3, "max_size is 3, and the pool opened {opened} connections. {under_one_lock}");
+}
+
+/// Among many callers, a later release would rescue one who had missed this one. So here there is only one.
+async fn a_caller_who_comes_just_as_another_thread_releases_is_served(scene: Scene) {
+    let spin = |times: usize| (0..times).for_each(|_| hint::spin_loop());
+    let pool = scene.pool(1);
+    let mut lease = pool.borrow().await;
+    let (runtime, (releaser, leases)) = (Handle::current(), mpsc::channel());
+    // It never sleeps, since waking a thread takes far longer than the gap that the release must fall into.
+    thread::spawn(move || {
+        let _in_runtime = runtime.enter();
+        loop {
+            match leases.try_recv() {
+                Ok((_lease, delay)) => spin(delay),
+                Err(TryRecvError::Empty) => hint::spin_loop(),
+                Err(TryRecvError::Disconnected) => return,
+            }
+        }
+    });
+    let fault = "Another thread dropped the only lease just as this caller came, and the two missed each other. See \
+                 that nothing is free and join the queue under one hold of the lock. Likewise, see that nobody waits \
+                 and make the connection idle under one hold.";
+    let started = Instant::now();
+    for round in (0..).take_while(|_| started.elapsed() < Duration::from_millis(500)) {
+        // The two delays move the release to and fro across the acquire.
+        releaser.send((lease, round % 401)).expect("the thread runs until the test ends");
+        spin(round % 97);
+        lease = pool.borrow_or(fault).await;
+    }
 }

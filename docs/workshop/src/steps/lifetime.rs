@@ -13,6 +13,7 @@ tests![
     acquire_timeout_covers_the_ping,
     a_connection_is_replaced_at_max_lifetime_but_never_under_a_borrower,
     an_idle_connection_is_closed_at_max_lifetime,
+    a_young_connection_is_kept_among_old_ones,
     a_replacement_that_fails_to_connect_loses_no_permit,
 ];
 
@@ -55,7 +56,8 @@ async fn a_connection_that_died_while_idle_is_replaced(mut scene: Scene) {
     let mut lease = pool.borrow_or("When a ping fails, open a new connection with the same permit.").await;
     let fault = format!(
         "The server had ended this session while it sat idle for longer than ping_after. is_closed() cannot know that \
-         until the connection is used, so ping it before you lend it. {WHICH_CLOCK}"
+         until the connection is used, so ping it before you lend it. timeout gives a Result inside a Result, and only \
+         Ok(Ok(())) means that the ping was answered. {WHICH_CLOCK}"
     );
     run(&mut lease, "select 1", &fault).await;
     pool.expect_gauges([1, 0, 1, 0], "A dead connection was replaced. Lower total when you retire one.").await;
@@ -138,12 +140,25 @@ async fn an_idle_connection_is_closed_at_max_lifetime(scene: Scene) {
     assert!(
         soon(async || scene.network.open() == 0).await,
         "max_lifetime is 100 s, and an idle connection is still open after twice that. Nobody has called the pool, so \
-         this is work for a task of the pool's own. {WHICH_CLOCK}"
+         this is work for the housekeeper. Have it wake often, however long leak_threshold is. {WHICH_CLOCK}"
     );
     pool.expect_gauges([0, 0, 0, 0], "Both connections were closed for their age. Lower total for each.").await;
     let fault = "Two idle connections were closed for their age. The permit of each should have become spare.";
     let _leases = (pool.borrow_or(fault).await, pool.borrow_or(fault).await);
     pool.expect_no_room("The housekeeper gives back one permit for each connection that it retires.").await;
+}
+
+async fn a_young_connection_is_kept_among_old_ones(scene: Scene) {
+    let pool = scene.pool_with(3, |config| config.max_lifetime = seconds(200));
+    let (old, also_old) = (pool.borrow().await, pool.borrow().await);
+    skip(seconds(150)).await;
+    let young = pool.borrow().await;
+    drop((old, young, also_old));
+    pool.expect_gauges([0, 3, 3, 0], "Three leases were dropped, and no connection had reached max_lifetime.").await;
+    skip(seconds(155)).await;
+    let fault = "max_lifetime is 200 s. Three idle connections are 305, 155 and 305 s old, in the order in which they \
+                 came back. The idle list is not in order of age, so look at each, and retire only the old ones.";
+    pool.expect_gauges([0, 1, 1, 0], fault).await;
 }
 
 async fn acquire_timeout_covers_the_ping(scene: Scene) {

@@ -135,7 +135,8 @@ async fn cleaning_keeps_the_permit_and_has_a_deadline(scene: Scene) {
     pool.expect_gauges([0, 0, 1, 1], fault).await;
     skip(3 * REPLY_TIMEOUT).await;
     let fault = "The network stopped carrying the connection just before it was released, so its cleaning will never \
-                 end. Give the cleaning, and any close(), a deadline of reply_timeout. Then pass on the permit.";
+                 end. Give the cleaning, and any close(), a deadline of reply_timeout. Then pass on the permit, \
+                 even if both timed out.";
     let mut next = waiter.served(fault).await;
     run(&mut next, "select 1", "A connection whose cleaning failed must be retired.").await;
     pool.expect_gauges([1, 0, 1, 0], "A connection whose cleaning timed out was replaced. Lower total for it.").await;
@@ -192,6 +193,9 @@ async fn closing_keeps_the_permit_and_has_a_deadline(mut scene: Scene) {
          caller already has the permit, so a pool of 1 can have two backends. Await close(), and only then give the \
          permit back."
     );
+    let fault = "The only connection is being closed, and its backend is still there. Lower total after close(), and \
+                 not before.";
+    pool.expect_gauges([0, 0, 1, 1], fault).await;
     skip(3 * REPLY_TIMEOUT).await;
     let fault = "The network stopped carrying a busy connection, so its close() will never end, and it keeps the only \
                  permit. Give close() a deadline of reply_timeout. Then pass on the permit, whatever the result.";

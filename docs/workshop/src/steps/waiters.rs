@@ -1,17 +1,25 @@
 //! Step 3b: no permit is lost or made when a waiter leaves.
 
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Wake, Waker};
+use std::thread;
+use std::time::Duration;
+
 use futures_util::FutureExt;
+use tokio::runtime::Handle;
 use tokio::task::yield_now;
 
 use super::callers::Line;
-use crate::scene::{Scene, a_moment};
-use crate::subject::AnyPool;
+use crate::examiner::suspect;
+use crate::scene::{Scene, a_moment, seconds, skip};
+use crate::subject::{AnyLease, AnyPool};
 use crate::track::tests;
 
 tests![
     a_waiter_who_leaves_is_no_longer_counted,
     a_waiter_who_leaves_just_after_its_turn_passes_the_connection_on,
     a_waiter_who_leaves_just_after_its_turn_passes_a_bare_permit_on,
+    a_release_passes_over_a_waiter_who_is_just_leaving,
     nothing_is_lost_when_callers_leave_on_many_threads,
 ];
 
@@ -61,6 +69,48 @@ async fn a_waiter_who_leaves_just_after_its_turn_passes_a_bare_permit_on(scene: 
     let fault = "A connect was abandoned, and its bare permit was sent to the waiter ahead of this one, who was \
                  dropped before it could run. A permit with no connection must be passed on just as a connection is.";
     next.served(fault).await;
+}
+
+/// A waker that has another thread drop a lease. A channel drops its waker as it closes, so the release comes when a
+/// waiter has closed its channel and is still in the queue.
+struct ReleaseOnDrop(Mutex<Option<AnyLease>>);
+
+impl Wake for ReleaseOnDrop {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl Drop for ReleaseOnDrop {
+    fn drop(&mut self) {
+        let lease = self.0.get_mut().expect("it is never locked").take();
+        let (runtime, (done, is_done)) = (Handle::current(), mpsc::channel());
+        thread::spawn(move || {
+            let _in_runtime = runtime.enter();
+            drop(lease);
+            done.send(())
+        });
+        // A waiter may fairly hold the lock as it closes its channel. The release then has to come after it has left.
+        is_done.recv_timeout(Duration::from_secs(1)).ok();
+    }
+}
+
+async fn a_release_passes_over_a_waiter_who_is_just_leaving(scene: Scene) {
+    let pool = scene.pool_with(1, |config| config.acquire_timeout = seconds(60));
+    let waker = Waker::from(Arc::new(ReleaseOnDrop(Mutex::new(Some(pool.borrow().await)))));
+    let mut leaving = pool.acquire();
+    let polled = leaving.poll_unpin(&mut Context::from_waker(&waker));
+    assert!(polled.is_pending(), "The only connection was out, and a caller did not wait.");
+    // From step 4 on, a timer has a copy of the waker until it goes off. The channel's must be the last.
+    skip(seconds(61)).await;
+    let mut line = Line::of(2, &pool).await;
+    line.leave(2).await;
+    pool.expect_gauges([1, 0, 1, 2], "One of three waiters was dropped. Take it out of the queue.").await;
+
+    let fault = "Another thread dropped the lease when the first of two waiters had closed its channel, and had not \
+                 yet left the queue. If `send` fails, take the permit out of its error and try the next waiter, until \
+                 one takes it or none is left.";
+    suspect(fault);
+    drop((waker, leaving));
+    pool.expect_gauges([1, 0, 1, 0], fault).await;
 }
 
 async fn nothing_is_lost_when_callers_leave_on_many_threads(scene: Scene) {
