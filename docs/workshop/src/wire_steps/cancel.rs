@@ -163,7 +163,8 @@ async fn a_statement_is_cancelled_even_if_its_socket_is_lost(mut scene: Scene) {
     assert!(
         soon(async || !scene.has_backend(backend).await).await,
         "The socket was lost while a statement ran, and after close the backend still runs it. It knows nothing of the \
-         loss until it sends. The answer is still owed, so cancel even if is_closed() is true."
+         loss until it sends. The answer is still owed, so keep the count when the connection closes, and \
+         cancel even if is_closed() is true."
     );
 }
 

@@ -148,8 +148,9 @@ async fn a_connection_that_is_lost_under_a_dropped_call_says_so(mut scene: Scene
     scene.terminate(connection.backend_pid()).await;
     a_moment().await;
     let fault = "The session ended while a dropped call's answer was owed. The failure of that statement is for \
-                 nobody, but the loss of the connection is for everybody. Return it, and let is_closed() be true.";
-    Simple("select 1").fails(connection, fault).await;
+                 nobody, but the loss of the connection is for everybody. Return the server's fatal error at once, \
+                 before you queue the new request, and let is_closed() be true.";
+    Simple("select 1").fails_with(connection, "57P01", fault).await;
     assert!(connection.is_closed(), "{fault}");
 }
 

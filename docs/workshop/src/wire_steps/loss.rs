@@ -4,7 +4,7 @@ use pgweir_rig::{Cut, Side};
 
 use super::calls::Call::{self, Bound, Simple};
 use super::calls::{WORKED_BEFORE, ended, expect_code, expect_own_answer};
-use super::meddler::meddled_login;
+use super::meddler::{Change, meddled_login};
 use crate::driver::AnyConnection;
 use crate::scene::{Scene, a_moment};
 use crate::track::tests;
@@ -15,6 +15,7 @@ tests![
     an_ordinary_error_leaves_the_connection_open,
     a_copy_is_refused_and_closes_the_connection,
     a_row_that_cannot_be_read_does_not_reach_the_next_call,
+    a_row_that_is_shorter_than_it_claims_is_an_error,
 ];
 
 fn expect_closed(connection: &AnyConnection, call: Call, why: &str) {
@@ -23,6 +24,11 @@ fn expect_closed(connection: &AnyConnection, call: Call, why: &str) {
         "{why}, and afterwards is_closed() was false, so a pool would lend this connection again. Set it whenever a \
          call fails to reach ReadyForQuery, whichever `?` it leaves by.\nCall: {call}"
     );
+}
+
+async fn meddled(scene: &Scene, change: Change) -> AnyConnection {
+    let login = meddled_login(scene, change).await;
+    ended(login, "connect", WORKED_BEFORE).await.unwrap_or_else(|_| panic!("{WORKED_BEFORE}"))
 }
 
 async fn a_call_that_finds_the_socket_broken_closes_the_connection(scene: Scene) {
@@ -39,9 +45,7 @@ async fn a_call_that_finds_the_socket_broken_closes_the_connection(scene: Scene)
         call.fails(connection, fault).await;
         expect_closed(connection, call, "The socket had been reset while idle, so it was the call's write that failed");
 
-        let login = meddled_login(&scene, |message| (message[0] != b'C').then_some(message)).await;
-        let connection =
-            &mut ended(login, "connect", WORKED_BEFORE).await.unwrap_or_else(|_| panic!("{WORKED_BEFORE}"));
+        let connection = &mut meddled(&scene, |message| (message[0] != b'C').then_some(message)).await;
         call.fails(connection, "The socket closed after a row and before ReadyForQuery, so the answer is not whole.")
             .await;
         expect_closed(connection, call, "The server closed the socket in the middle of an answer, with no error");
@@ -109,5 +113,28 @@ async fn a_row_that_cannot_be_read_does_not_reach_the_next_call(scene: Scene) {
         let fault = "The call before this one met a value that was not UTF-8, and left before its ReadyForQuery. Yet \
                      is_closed() is false. Set it whenever a call leaves early, whichever `?` it leaves by.";
         expect_own_answer(connection, fault).await;
+    }
+}
+
+async fn a_row_that_is_shorter_than_it_claims_is_an_error(scene: Scene) {
+    let long_value: Change =
+        |message| Some(if message[0] == b'D' { b"D\0\0\0\x0c\0\x01\0\0\0\x09hi".into() } else { message });
+    let missing_value: Change =
+        |message| Some(if message[0] == b'D' { b"D\0\0\0\x0c\0\x02\0\0\0\x02hi".into() } else { message });
+    for (change, fault) in [
+        (
+            long_value,
+            "A DataRow gave a value the length 9, and had only two bytes left. Compare the length with body.len() \
+             before you take the bytes, and return Error::Protocol.",
+        ),
+        (
+            missing_value,
+            "A DataRow claimed two values, and ended after one. Go by its count, and read each length with \
+             try_get_i32, which gives an error where get_i32 panics.",
+        ),
+    ] {
+        let (connection, call) = (&mut meddled(&scene, change).await, Simple("select 'hi'"));
+        call.fails(connection, fault).await;
+        expect_closed(connection, call, "A DataRow made no sense");
     }
 }

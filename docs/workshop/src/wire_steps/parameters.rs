@@ -37,6 +37,9 @@ async fn a_value_is_never_part_of_the_sql(scene: Scene) {
     let value = r"it's $2'; select 1 / 0; -- \";
     Bound("select $1", &[Some(value)]).gives(connection, &format!("({value:?})"), fault).await;
     assert!(scene.count_sent("Bind") == 1 && scene.count_sent("Query") == 0, "{fault}");
+    let fault = "Send Parse, Bind, Execute and Sync even when there are no values. The server then refuses a second \
+                 statement, such as one that was injected, where a Query would run it.";
+    Bound("select 1; select 2", &[]).fails_with(connection, "42601", fault).await;
 }
 
 async fn a_value_may_be_null_or_empty_or_long(scene: Scene) {
