@@ -7,7 +7,7 @@ use pgweir_rig::{Cut, Side};
 use tokio::time::timeout;
 
 use super::calls::Call::Simple;
-use super::calls::ended;
+use super::calls::{TOO_BIG_TO_BUFFER, ended};
 use crate::driver::AnyConnection;
 use crate::scene::{Scene, a_moment, soon};
 use crate::track::tests;
@@ -20,6 +20,7 @@ tests![
     a_cancel_that_comes_too_early_is_sent_again,
     a_cancel_that_fails_is_sent_again,
     a_backend_that_is_blocked_on_sending_is_read_from,
+    a_request_that_is_half_written_is_finished,
     a_statement_is_cancelled_even_if_its_socket_is_lost,
     a_closed_connection_can_be_closed,
 ];
@@ -148,6 +149,18 @@ async fn a_backend_that_is_blocked_on_sending_is_read_from(mut scene: Scene) {
     let fault = "The backend had filled the socket with rows that nobody read, and was blocked on sending more. It \
                  does not act on a cancel until it can send again. Between cancels, read the answer, and do not just \
                  sleep.";
+    ended(connection.close(), "close", fault).await;
+    expect_gone(&mut scene, backend, fault).await;
+}
+
+async fn a_request_that_is_half_written_is_finished(mut scene: Scene) {
+    let mut connection = scene.connect().await;
+    let (backend, sql) = (connection.backend_pid(), format!("select 1 -- {}", "x".repeat(TOO_BIG_TO_BUFFER)));
+    scene.network.freeze();
+    drop(timeout(Duration::from_millis(100), connection.simple_query(&sql)).await);
+    scene.network.thaw();
+    let fault = "A call was dropped with its request half written. The server waits for the other half, and no cancel \
+                 ends that wait. Between cancels, finish writing before you read the answer.";
     ended(connection.close(), "close", fault).await;
     expect_gone(&mut scene, backend, fault).await;
 }
