@@ -7,7 +7,7 @@ use pgweir_rig::{Cut, Side};
 use tokio::time::timeout;
 
 use super::calls::Call::Simple;
-use super::calls::ended;
+use super::calls::{TOO_BIG_TO_BUFFER, ended};
 use crate::driver::AnyConnection;
 use crate::scene::{Scene, a_moment, soon};
 use crate::track::tests;
@@ -20,6 +20,7 @@ tests![
     a_cancel_that_comes_too_early_is_sent_again,
     a_cancel_that_fails_is_sent_again,
     a_backend_that_is_blocked_on_sending_is_read_from,
+    a_request_that_is_half_written_is_finished,
     a_statement_is_cancelled_even_if_its_socket_is_lost,
     a_closed_connection_can_be_closed,
 ];
@@ -152,6 +153,18 @@ async fn a_backend_that_is_blocked_on_sending_is_read_from(mut scene: Scene) {
     expect_gone(&mut scene, backend, fault).await;
 }
 
+async fn a_request_that_is_half_written_is_finished(mut scene: Scene) {
+    let mut connection = scene.connect().await;
+    let (backend, sql) = (connection.backend_pid(), format!("select 1 -- {}", "x".repeat(TOO_BIG_TO_BUFFER)));
+    scene.network.freeze();
+    drop(timeout(Duration::from_millis(100), connection.simple_query(&sql)).await);
+    scene.network.thaw();
+    let fault = "A call was dropped with its request half written. The server waits for the other half, and no cancel \
+                 ends that wait. Between cancels, finish writing before you read the answer.";
+    ended(connection.close(), "close", fault).await;
+    expect_gone(&mut scene, backend, fault).await;
+}
+
 async fn a_statement_is_cancelled_even_if_its_socket_is_lost(mut scene: Scene) {
     let mut connection = scene.connect().await;
     let (backend, sql) = (connection.backend_pid(), format!("select {}", scene.shut_gate(&connection).await));
@@ -163,7 +176,8 @@ async fn a_statement_is_cancelled_even_if_its_socket_is_lost(mut scene: Scene) {
     assert!(
         soon(async || !scene.has_backend(backend).await).await,
         "The socket was lost while a statement ran, and after close the backend still runs it. It knows nothing of the \
-         loss until it sends. The answer is still owed, so cancel even if is_closed() is true."
+         loss until it sends. The answer is still owed, so keep the count when the connection closes, and \
+         cancel even if is_closed() is true."
     );
 }
 
