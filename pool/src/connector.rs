@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use pgweir_engine::{
     Condition, Connector, Moment, Nanos, Poolable, RetireReason, Settings, Shared, SlotId, Usage, Watch, Work,
 };
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use crate::advice::Adviser;
 use crate::instruments::{Instruments, Pace, Recorder};
@@ -195,9 +195,10 @@ impl Supplier for WayHome {
         Box::pin(async move {
             tracing::debug!(target: "pgweir", error = %cause, "replacing a connection that died before its first statement");
             let engine = self.0.upgrade().ok_or_else(|| Error::new(Problem::Closed))?;
-            let limit =
-                dead.driver.timer.deadline().map(|deadline| deadline.at.saturating_duration_since(Instant::now()));
-            let limit = limit.unwrap_or(engine.settings.acquire_timeout.duration());
+            // The wait is part of the statement, and an acquire too. A deadline takes the place of both limits.
+            let timer = &dead.driver.timer;
+            let for_acquire = if timer.deadline().is_some() { Nanos::FOREVER } else { engine.settings.acquire_timeout };
+            let limit = timer.time_left().unwrap_or(Duration::MAX).min(for_acquire.duration());
             let lease = engine.replace(slot_of(dead), engine.connector.blame(&cause), limit.into()).await;
             // It goes into the borrower's own lease, which releases whichever slot its connection names.
             let Pooled(mut new) = lease.map_err(|refusal| explain(&engine, refusal, limit))?.into_connection();

@@ -183,8 +183,8 @@ async fn a_dropped_slow_statement_is_stopped_on_the_server() {
         () = database.await_backends("wait_event = 'PgSleep'", 1) => {}
     }
     database.await_backends("wait_event = 'PgSleep'", 0).await;
-    assert_eq!(pool.metrics().retired(RetireReason::Cancelled), 1);
     database.assert_whole(&pool).await;
+    assert_eq!(pool.metrics().retired(RetireReason::Cancelled), 1);
 }
 
 #[tokio::test]

@@ -169,7 +169,7 @@ async fn holders_who_wait_for_a_second_connection_are_told_so_with_both_lines() 
     assert_eq!(error.diagnosis().unwrap().cause, Cause::NestedAcquire);
     let ([outer, inner], text) = (lines, error.to_string());
     assert!(
-        text.contains(&format!("at {}:{outer};", file!())) && text.contains(&format!("from line {inner}")),
+        text.contains(&format!("at {}:{outer};", file!())) && text.contains(&format!("from {}:{inner}", file!())),
         "{text}"
     );
 }

@@ -100,7 +100,7 @@ async fn two_instances_migrate_once_and_keep_the_tenants_apart() {
 }
 
 #[tokio::test]
-async fn health_is_good_while_exports_fill_the_pool_and_bad_while_the_link_is_dead() {
+async fn exports_leave_room_and_health_is_good_while_the_pool_is_full_and_bad_while_the_link_is_dead() {
     let ((mut database, proxy), log) = (database().await, Log::capture());
     let service = Service::start(&database, &proxy).await;
     assert_eq!(service.health().await, 200);
@@ -108,16 +108,25 @@ async fn health_is_good_while_exports_fill_the_pool_and_bad_while_the_link_is_de
     database
         .run("insert into notes (tenant, body) select 'acme', repeat('x', 100000) from generate_series(1, 600)")
         .await;
-    let exports = [service.send("acme", "/export", "").await, service.send("acme", "/export", "").await];
-    let refused = service.send("acme", "/notes/1", "").await;
+    let abandoned = service.send("acme", "/export", "").await;
+    assert_eq!(service.call("acme", "/notes/1", "").await.0, 200);
+    database.run("begin; lock table notes in share mode").await;
+    let read_while_a_write_waits = async {
+        let is_waiting = "select count(*) > 0 from pg_locks where not granted and relation = 'notes'::regclass";
+        eventually("the write to wait", async || database.value(is_waiting).await).await;
+        let refused = service.send("acme", "/notes/1", "").await;
+        database.run("commit").await;
+        refused
+    };
+    let (_, refused) = tokio::join!(service.send("acme", "/notes", "[\"one\"]"), read_while_a_write_waits);
     assert_eq!((refused.status().as_u16(), refused.headers().contains_key("retry-after")), (503, true));
     let is_diagnosis = |line: &str| line.contains("no connection within 1.0s") && line.contains("(\"GET /export\")");
     assert!(log.text().lines().any(is_diagnosis), "{}", log.text());
     assert_eq!(service.health().await, 200);
 
-    let [abandoned, severed] = exports;
     drop(abandoned);
-    eventually("the connection to come back", async || service.call("acme", "/notes/1", "").await.0 == 200).await;
+    // It waits at the exports' limit until the first one's connection has come back.
+    let severed = service.send("acme", "/export", "").await;
     proxy.cut();
     assert!(severed.collect().await.is_err());
 

@@ -24,7 +24,6 @@ impl Gate {
     }
 
     /// Runs the test once some thread is blocked at the gate, to which `start` must send one.
-    #[expect(clippy::await_holding_lock, reason = "the point is to keep other threads blocked")]
     async fn while_blocking(&self, start: impl FnOnce(), test: impl Future<Output = ()>) {
         let _shut = self.lock.lock();
         start();

@@ -21,17 +21,15 @@ struct Named(Vec<Origin>);
 
 impl Named {
     fn name(&mut self, origin: &Origin) -> String {
+        let (site, label) =
+            (origin.site, origin.label.as_ref().map(|label| format!(" ({label:?})")).unwrap_or_default());
         let name = match self.0.last() {
             Some(last) if last == origin => "there".to_owned(),
-            _ if self.0.iter().any(|named| named.site.file() == origin.site.file()) => {
-                let file = origin.site.file().rsplit(['/', '\\']).next().unwrap_or_default();
-                let has_one_file = self.0.iter().all(|named| named.site.file() == origin.site.file());
-                origin.to_string().replacen(origin.site.file(), if has_one_file { "" } else { file }, 1)
-            }
+            _ if self.0.iter().any(|named| named.site == site) => format!("line {}{label}", site.line()),
             _ => origin.to_string(),
         };
         self.0.push(origin.clone());
-        name.strip_prefix(':').map_or(name.clone(), |line| format!("line {line}"))
+        name
     }
 }
 

@@ -66,6 +66,11 @@ impl Timer {
         }
     }
 
+    /// How much longer the request may take, if there is a limit.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.due.map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
     pub(super) fn start_request(&mut self) {
         self.give_up_at = None;
         self.restart();

@@ -81,7 +81,9 @@ pub(crate) struct Rounded(pub Duration);
 
 impl fmt::Display for Rounded {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:.*?}", usize::from((1..10).contains(&self.0.as_secs())), self.0)
+        // What is left of a deadline of one second would otherwise read "1000ms".
+        let time = if (999_500..1_000_000).contains(&self.0.as_micros()) { Duration::from_secs(1) } else { self.0 };
+        write!(formatter, "{:.*?}", usize::from((1..10).contains(&time.as_secs())), time)
     }
 }
 
