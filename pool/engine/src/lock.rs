@@ -17,7 +17,8 @@ use shuttle::sync as inner;
 /// tasks on two cores, spinning takes an acquire and release from 262 ns down to 97.
 const BACK_OFF: [u32; 3] = [8, 128, 512];
 
-/// A blocking lock that spins briefly before it sleeps, and ignores poisoning.
+/// A blocking lock that spins briefly before it sleeps, and ignores poisoning. It shares no cache line with its neighbours.
+#[repr(align(128))]
 pub(crate) struct Mutex<T>(inner::Mutex<T>);
 
 impl<T> Mutex<T> {

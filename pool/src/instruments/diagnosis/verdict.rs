@@ -3,8 +3,8 @@
 //! | Cause | Its part |
 //! |---|---|
 //! | leak, stuck, unknown | the leases that are lost, stuck or doubtful now |
-//! | overload, held across other work, blocked runtime | of the rest, the share that has lately been in each of those roles |
-//! | nested acquire, slow connects | likewise, counted double, since a pool that is merely busy has none |
+//! | overload, held across other work | of the rest, the share that has lately been in each of those roles |
+//! | nested acquire, blocked runtime, slow connects | likewise, counted double, since a pool that is merely busy has none |
 //!
 //! Two things come first. If no caller is suffering, the pool is healthy or has a leak. And if connects fail, that
 //! is a fact, and outranks any inference.
@@ -108,7 +108,7 @@ pub(super) fn verdict(
         (Cause::Overload, samples.in_sql),
         (Cause::HeldAcrossWork, samples.other_work),
         (Cause::NestedAcquire, 2.0 * samples.nested),
-        (Cause::BlockedRuntime, samples.unscheduled),
+        (Cause::BlockedRuntime, 2.0 * samples.unscheduled),
         (Cause::SlowConnects, 2.0 * samples.unopened),
     ];
     let scale = rest as f64 / lately.iter().map(|(_, sum)| sum).sum::<f64>().max(f64::EPSILON);
