@@ -51,8 +51,8 @@ impl Listener {
     /// Waits for the next notification or gap.
     ///
     /// # Errors
-    /// [`Closed`](ErrorKind::Closed) once the pool is closed and all that had arrived has been read.
-    /// [`Connect`](ErrorKind::Connect), once for each outage, if the server refuses a new login. The
+    /// [`Closed`](crate::ErrorKind::Closed) once the pool is closed and all that had arrived has been read.
+    /// [`Connect`](crate::ErrorKind::Connect), once for each outage, if the server refuses a new login. The
     /// listener goes on trying after that one.
     ///
     /// # Cancel safety

@@ -32,6 +32,7 @@ enum Flaw {
     #[error("pgweir supports RSA keys of 2048 to 4096 bits, P-256, P-384 and Ed25519, and not others such as P-521")]
     UnsupportedKey,
     #[error("its group or others have access; it needs `chmod 600`, or 640 if root owns it")]
+    #[cfg(unix)]
     Exposed,
     #[error("it does not belong to the client certificate")]
     WrongKey,
