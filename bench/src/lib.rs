@@ -8,13 +8,12 @@ pub mod cli;
 #[cfg(feature = "peers")]
 pub mod compare;
 pub mod database;
-#[cfg(feature = "peers")]
-mod deadpool;
 pub mod diagnosis;
 pub mod faults;
 pub mod harness;
 pub mod live;
 pub mod memory;
+pub mod pools;
 pub mod progress;
 pub mod report;
 #[cfg(feature = "peers")]

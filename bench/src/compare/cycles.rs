@@ -10,7 +10,7 @@ use tokio::task::yield_now;
 
 use super::field::{Address, POOL_SIZE};
 use super::race::Contestant;
-use crate::deadpool::Setup;
+use crate::pools::deadpool::Setup;
 
 /// What a pool's connections have been doing when its turn starts.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use tokio_postgres::NoTls;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::race::KEYS;
-use crate::deadpool::Setup;
+use crate::pools::deadpool::Setup;
 
 pub const POOL_SIZE: usize = 5;
 

@@ -13,7 +13,7 @@ use super::field::{
     Address, FUNCTION, Field, INSERT, POINT, POOL_SIZE, THOUSAND, UPDATE, check_item, check_items, each_key, item,
 };
 use super::race::{Contestant, Record, race, tasks};
-use crate::deadpool::Setup;
+use crate::pools::deadpool::Setup;
 use Passed::{Prepared, Text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use super::goodput::{self, Load};
 use super::race::{Drive, Record, race, tasks};
 use super::reads::Passed::{Prepared, Text};
 use super::{Options, calls, cycles, pgbench, reads, wide};
-use crate::deadpool::Setup;
+use crate::pools::deadpool::Setup;
 
 pub const THROUGH_PGBOUNCER: &str = "point-pgbouncer";
 

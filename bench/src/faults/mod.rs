@@ -1,20 +1,18 @@
 //! The fault matrix: twenty-one things that go wrong in production, and what each pool's next user sees.
 //!
-//! A fault is written once, against [`Subject`], and knows nothing of the pool that it is tried on. A *trial* is one
+//! A fault is written once, against [`Subject`](crate::pools::Subject), and knows nothing of the pool that it is tried on. A *trial* is one
 //! fault on one pool, in a `Scene` of its own. A pool passes if its next user is unharmed, or gets a prompt error
 //! that names the cause.
 
 mod borrowers;
+mod contenders;
 mod failover;
 mod growth;
 mod in_flight;
 mod network;
-#[cfg(feature = "peers")]
-mod peers;
 mod report;
 mod scene;
 mod shortage;
-mod subject;
 mod trial;
 
 use std::time::Duration;
@@ -24,8 +22,8 @@ use futures_util::future::{LocalBoxFuture, try_join_all};
 
 use crate::progress::Progress;
 use crate::report::Report;
+pub use contenders::{Contender, PGWEIR};
 use scene::{POOL_SIZE, Scene};
-pub use subject::{Contender, PGWEIR, Subject};
 pub use trial::{Arena, Outcome};
 
 /// One thing that goes wrong.
@@ -125,7 +123,7 @@ struct Cell {
 /// Tries each fault on each pool. Only pgweir's results decide the exit status.
 pub async fn run(options: Options) -> Result<Report> {
     #[cfg(feature = "peers")]
-    let contenders: Vec<Contender> = [PGWEIR].into_iter().chain(peers::PEERS).collect();
+    let contenders: Vec<Contender> = [PGWEIR].into_iter().chain(contenders::PEERS).collect();
     #[cfg(not(feature = "peers"))]
     let contenders = vec![PGWEIR];
     let is_chosen =

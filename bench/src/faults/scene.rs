@@ -13,7 +13,8 @@ use pgweir::Connection;
 use pgweir_rig::{Postgres, Proxy};
 use tokio::time::sleep;
 
-use super::subject::{Contender, PoolError, Session, Subject};
+use super::Contender;
+use crate::pools::{PoolError, Session, Subject};
 
 pub(super) const POOL_SIZE: usize = 4;
 pub(super) const SELECT_ONE: &str = "select '1'";

@@ -8,11 +8,12 @@ use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
+use pgweir_server::Gauges;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::Outcome;
 use super::scene::{POOL_SIZE, Scene, borrow_all, use_all};
-use super::subject::{Answer, Session, Subject};
+use crate::pools::{Answer, Session, Subject};
 use crate::report::units::number;
 
 pub(super) async fn cancelled_acquires(scene: &mut Scene) -> Result<Outcome> {
@@ -32,7 +33,7 @@ pub(super) async fn cancelled_acquires(scene: &mut Scene) -> Result<Outcome> {
     try_join_all(callers).await?;
 
     sleep(scene.deadline(500)).await;
-    let ((total, idle), backends) = (pool.total_and_idle(), scene.backends("true").await?);
+    let (Gauges { total, idle, .. }, backends) = (pool.gauges(), scene.backends("true").await?);
     let reopened = scene.proxy.opened() - POOL_SIZE;
     use_all(&*pool).await?;
     let observed = format!("{reopened} new connections; then total {total}, idle {idle}, on the server {backends}");

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use tracing::Level;
 
 use super::scene::Scene;
-use super::subject::PoolError;
 use super::{Contender, Fault};
+use crate::pools::PoolError;
 use crate::report::units::time;
 
 /// Longer than the 30 s for which bb8 and sqlx wait, so that their own errors are seen.

@@ -8,7 +8,6 @@ pub mod flags;
 pub mod http;
 mod load;
 pub mod race;
-mod rival;
 mod run;
 mod schedule;
 mod service;
@@ -25,7 +24,6 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
 pub use child::{Launch, ServerProcess};
 pub use load::{Load, Outcome, Request, send_on_schedule};
-pub use rival::Rival;
 pub use run::{Run, Sample, quantile};
 pub use schedule::{RETRY_PAUSE, Schedule};
 pub use service::{Service, with_progress};

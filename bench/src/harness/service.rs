@@ -12,25 +12,26 @@ use serde_json::json;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use super::{Rival, Run, Sample, Schedule, quantile, send_on_schedule};
+use super::{Run, Sample, Schedule, quantile, send_on_schedule};
+use crate::pools::{Session, Subject};
 use crate::progress::Progress;
 use crate::report::units::millis;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
 /// A service in this process, without HTTP.
-pub struct Service<P: Rival> {
-    pool: P,
+pub struct Service {
+    pool: Box<dyn Subject>,
     settings: Settings,
     workers: Semaphore,
-    leaked: Mutex<Vec<P::Lease>>,
+    leaked: Mutex<Vec<Box<dyn Session>>>,
     waits: Mutex<Vec<Duration>>,
     holds: Mutex<Vec<Duration>>,
 }
 
-impl<P: Rival> Service<P> {
+impl Service {
     /// A service whose pool has `warm` connections open.
-    pub async fn new(pool: P, warm: usize, settings: Settings) -> Result<Self> {
+    pub async fn new(pool: Box<dyn Subject>, warm: usize, settings: Settings) -> Result<Self> {
         // Opening them all at once can outlast a short acquire timeout, so this tries until they are there.
         let mut attempts = 0..20;
         while let Err(error) = try_join_all((0..warm).map(|_| pool.acquire())).await {
@@ -81,9 +82,9 @@ impl<P: Rival> Service<P> {
         };
         let lent = Instant::now();
         let result = match route {
-            Route::Slow { ms, .. } => P::execute(&mut lease, "select pg_sleep($1)", &(f64::from(ms) / 1e3)).await,
-            Route::Job { items } => P::execute(&mut lease, "select 1000 / $1::int8", &i64::from(items)).await,
-            _ => P::execute(&mut lease, "select $1::int4", &1).await,
+            Route::Slow { ms, .. } => lease.execute("select pg_sleep($1)", f64::from(ms) / 1e3).await,
+            Route::Job { items } => lease.execute("select 1000 / $1::float8", items.into()).await,
+            _ => lease.execute("select $1::float8", 1.0).await,
         };
         if result.is_err() && self.settings.bugs.contains(&Bug::Leak) {
             self.leaked.lock().await.push(lease);
@@ -91,7 +92,7 @@ impl<P: Rival> Service<P> {
             drop(lease);
             self.holds.lock().await.push(lent.elapsed());
         }
-        result.map(|()| Response::default())
+        Ok(result.map(|()| Response::default())?)
     }
 }
 

@@ -4,11 +4,11 @@ use std::fmt;
 
 use anyhow::Result;
 use deadpool_postgres::{Manager, Runtime};
-use pgweir::types::ToSql;
-use pgweir_server::{Gauges, Settings};
+use pgweir_server::Settings;
 
 use crate::database::{self, Database};
-use crate::harness::{Rival, Run, Schedule, Service};
+use crate::harness::{Run, Schedule, Service};
+use crate::pools::Subject;
 
 #[derive(Clone, Copy)]
 pub(super) enum Contestant {
@@ -29,20 +29,17 @@ impl Contestant {
         settings: Settings,
         schedule: &Schedule,
     ) -> Result<Run> {
-        Ok(match self {
-            Self::Pgweir => {
-                let pool = settings.apply_to(database::builder(url, database.settings())).build()?;
-                Service::new(pool, warm, settings).await?.run(name, schedule).await
-            }
+        let pool: Box<dyn Subject> = match self {
+            Self::Pgweir => Box::new(settings.apply_to(database::builder(url, database.settings())).build()?),
             Self::Deadpool => {
                 let mut config: tokio_postgres::Config = url.parse()?;
                 config.application_name(database.schema());
                 let builder = deadpool_postgres::Pool::builder(Manager::new(config, tokio_postgres::NoTls));
                 let builder = builder.max_size(settings.pool).wait_timeout(settings.acquire_timeout.0);
-                let pool = builder.runtime(Runtime::Tokio1).build()?;
-                Service::new(pool, warm, settings).await?.run(name, schedule).await
+                Box::new(builder.runtime(Runtime::Tokio1).build()?)
             }
-        })
+        };
+        Ok(Service::new(pool, warm, settings).await?.run(name, schedule).await)
     }
 }
 
@@ -52,29 +49,5 @@ impl fmt::Display for Contestant {
             Self::Pgweir => "pgweir",
             Self::Deadpool => "deadpool",
         })
-    }
-}
-
-impl Rival for deadpool_postgres::Pool {
-    type Lease = deadpool_postgres::Object;
-
-    async fn acquire(&self) -> Result<Self::Lease> {
-        Ok(self.get().await?)
-    }
-
-    async fn execute(client: &mut Self::Lease, sql: &str, parameter: &(dyn ToSql + Sync)) -> Result<()> {
-        client.execute(sql, &[parameter]).await?;
-        Ok(())
-    }
-
-    fn gauges(&self) -> Gauges {
-        let status = self.status();
-        let active = status.size.saturating_sub(status.available);
-        Gauges { active, idle: status.available, total: status.size, waiting: status.waiting, ..Gauges::default() }
-    }
-
-    /// It has no leak detection.
-    fn leak_reports(&self) -> u64 {
-        0
     }
 }

@@ -102,7 +102,7 @@ impl Wait {
         }
         let pool = database.pool().max_size(max_size).acquire_timeout(None).build()?;
         let settings = Settings { workers: std::num::NonZero::<u32>::MAX, ..Settings::default() };
-        let service = Service::new(pool.clone(), max_size, settings).await?;
+        let service = Service::new(Box::new(pool.clone()), max_size, settings).await?;
         let before = pool.metrics();
         let run = service.run(String::new(), &schedule).await;
         let after = pool.metrics();

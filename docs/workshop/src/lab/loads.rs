@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
-use pgweir::types::ToSql;
 use pgweir_bench::database::Database;
 use pgweir_bench::harness::tables::{self, SideBySide};
-use pgweir_bench::harness::{Outcome, Rival, Run, Schedule, Service, charts, quantile, with_progress};
+use pgweir_bench::harness::{Outcome, Run, Schedule, Service, charts, quantile, with_progress};
+use pgweir_bench::pools::{self, Answer, PoolError, Session};
 use pgweir_bench::report::Report;
 use pgweir_bench::report::units::{number, time};
 use pgweir_bench::scenarios::starve::ping_p99;
@@ -67,8 +67,9 @@ impl Pair<'_> {
     }
 
     async fn run(&self, stage: &str, settings: Settings, schedule: &Schedule) -> Result<Vec<Run>> {
-        let ours = Service::new(self.entrant(&settings), settings.pool, settings.clone()).await?;
-        let pgweir = Service::new(settings.apply_to(self.database.pool()).build()?, settings.pool, settings).await?;
+        let ours = Service::new(Box::new(self.entrant(&settings)), settings.pool, settings.clone()).await?;
+        let pgweir = Box::new(settings.apply_to(self.database.pool()).build()?);
+        let pgweir = Service::new(pgweir, settings.pool, settings).await?;
         let ours = ours.run(format!("{}{stage}", self.name), schedule);
         Ok(<[Run; 2]>::from(tokio::join!(ours, pgweir.run(format!("pgweir{stage}"), schedule))).into())
     }
@@ -140,15 +141,10 @@ struct Entrant {
     leak_reports: Arc<AtomicU64>,
 }
 
-impl Rival for Entrant {
-    type Lease = AnyLease;
-
-    async fn acquire(&self) -> Result<AnyLease> {
-        Ok(self.pool.acquire().await?)
-    }
-
-    async fn execute(lease: &mut AnyLease, sql: &str, parameter: &(dyn ToSql + Sync)) -> Result<()> {
-        Ok(lease.execute(sql, parameter).await.map_err(Error::Database)?)
+impl pools::Subject for Entrant {
+    fn acquire(&self) -> Answer<'_, Box<dyn Session>> {
+        let acquiring = self.pool.acquire();
+        Box::pin(async { Ok(Box::new(Borrowed(acquiring.await.map_err(PoolError::of)?)) as _) })
     }
 
     fn gauges(&self) -> pgweir_server::Gauges {
@@ -158,5 +154,25 @@ impl Rival for Entrant {
 
     fn leak_reports(&self) -> u64 {
         self.leak_reports.load(Relaxed)
+    }
+}
+
+struct Borrowed(AnyLease);
+
+fn failure(error: pgweir::BoxError) -> PoolError {
+    PoolError::of(Error::Database(error))
+}
+
+impl Session for Borrowed {
+    fn script<'a>(&'a mut self, sql: &'a str) -> Answer<'a, ()> {
+        Box::pin(async { self.query(sql).await.map(drop) })
+    }
+
+    fn query<'a>(&'a mut self, sql: &'a str) -> Answer<'a, String> {
+        Box::pin(async { Ok(self.0.run(sql).await.map_err(failure)?.unwrap_or_default()) })
+    }
+
+    fn execute<'a>(&'a mut self, sql: &'a str, number: f64) -> Answer<'a, ()> {
+        Box::pin(async move { self.0.execute(sql, &number).await.map_err(failure) })
     }
 }

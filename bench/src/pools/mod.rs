@@ -1,13 +1,17 @@
-//! The little that a fault needs of a pool, and pgweir's side of it.
+//! Any pool behind one type, so that a fault or a load is written once. pgweir's side of it is here too.
+//!
+//! The workloads that time a few microseconds call each pool directly, since this allocates on every call.
 
-use std::rc::Rc;
+#[cfg(feature = "peers")]
+pub(crate) mod deadpool;
+#[cfg(feature = "peers")]
+mod peers;
 
-use futures_util::future::LocalBoxFuture;
-
-use super::POOL_SIZE;
+use futures_util::future::BoxFuture;
+use pgweir_server::Gauges;
 
 /// What a pool or one of its connections is yet to answer.
-pub(super) type Answer<'a, T> = LocalBoxFuture<'a, Result<T, PoolError>>;
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, PoolError>>;
 
 /// An error as the pool's user would log it, with its whole chain of causes. It fails a trial, where any other
 /// error means that the trial could not be run.
@@ -16,7 +20,8 @@ pub(super) type Answer<'a, T> = LocalBoxFuture<'a, Result<T, PoolError>>;
 pub struct PoolError(String);
 
 impl PoolError {
-    pub(super) fn of(error: impl std::error::Error + 'static) -> PoolError {
+    /// Keeps the error's text, and that of each cause which it does not already include.
+    pub fn of(error: impl std::error::Error + 'static) -> PoolError {
         let mut text = error.to_string();
         for cause in anyhow::Chain::new(&error).skip(1).map(ToString::to_string) {
             if !text.contains(&cause) {
@@ -28,7 +33,7 @@ impl PoolError {
 }
 
 /// A pool under trial.
-pub trait Subject {
+pub trait Subject: Send + Sync {
     /// Borrows a connection. A pool that records the borrowing line is given the caller's.
     #[track_caller]
     fn acquire(&self) -> Answer<'_, Box<dyn Session>>;
@@ -38,42 +43,26 @@ pub trait Subject {
         Box::pin(async move { self.acquire().await?.query(sql).await })
     }
 
-    /// How many connections the pool says that it has, and how many of them are idle.
-    fn total_and_idle(&self) -> (usize, usize);
+    /// Active, idle, total and waiting, as far as the pool knows them.
+    fn gauges(&self) -> Gauges;
+
+    /// How many leaks the pool has warned of. Most pools never do.
+    fn leak_reports(&self) -> u64 {
+        0
+    }
 }
 
 /// A borrowed connection, released on drop.
-pub trait Session {
+pub trait Session: Send {
     /// Runs statements as text, in the simple protocol.
     fn script<'a>(&'a mut self, sql: &'a str) -> Answer<'a, ()>;
 
     /// Runs a query that gives one row, and returns its last column, which is text.
     fn query<'a>(&'a mut self, sql: &'a str) -> Answer<'a, String>;
-}
 
-/// A kind of pool, with its settings.
-#[derive(Clone, Copy)]
-pub struct Contender {
-    /// Its column in the matrix.
-    pub name: &'static str,
-    /// How it is set up, apart from its size.
-    pub settings: &'static str,
-    /// Makes a pool of the given size for a URL, without connecting.
-    pub open: fn(&str, usize) -> anyhow::Result<Rc<dyn Subject>>,
+    /// Runs a statement whose one parameter is a `float8`.
+    fn execute<'a>(&'a mut self, sql: &'a str, number: f64) -> Answer<'a, ()>;
 }
-
-impl Contender {
-    pub(super) fn open(&self, url: &str) -> anyhow::Result<Rc<dyn Subject>> {
-        (self.open)(url, POOL_SIZE)
-    }
-}
-
-/// pgweir, as it comes.
-pub const PGWEIR: Contender = Contender {
-    name: "pgweir",
-    settings: "defaults",
-    open: |url, size| Ok(Rc::new(pgweir::Pool::builder(url).ignore_environment().max_size(size).build()?)),
-};
 
 fn last_column(row: Result<pgweir::Row, pgweir::Error>) -> Result<String, PoolError> {
     row.and_then(|row| row.try_get(row.len() - 1)).map_err(PoolError::of)
@@ -89,9 +78,13 @@ impl Subject for pgweir::Pool {
         Box::pin(async move { last_column(self.query_one(sql, &[]).await) })
     }
 
-    fn total_and_idle(&self) -> (usize, usize) {
-        let status = self.status();
-        (status.total, status.idle)
+    fn gauges(&self) -> Gauges {
+        let pgweir::Status { active, idle, total, waiting, .. } = self.status();
+        Gauges { active, idle, total, waiting, ..Gauges::default() }
+    }
+
+    fn leak_reports(&self) -> u64 {
+        self.metrics().leak_reports
     }
 }
 
@@ -102,5 +95,11 @@ impl Session for pgweir::Lease {
 
     fn query<'a>(&'a mut self, sql: &'a str) -> Answer<'a, String> {
         Box::pin(async move { last_column(self.query_one(sql, &[]).await) })
+    }
+
+    fn execute<'a>(&'a mut self, sql: &'a str, number: f64) -> Answer<'a, ()> {
+        Box::pin(
+            async move { pgweir::Connection::execute(self, sql, &[&number]).await.map(drop).map_err(PoolError::of) },
+        )
     }
 }

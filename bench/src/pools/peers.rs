@@ -1,49 +1,25 @@
 //! The other pools, each given its SQL as text, as pgweir is.
 
-use std::rc::Rc;
-
 use bb8_postgres::PostgresConnectionManager;
-use sqlx::postgres::{PgPoolOptions, PgRow};
+use pgweir_server::Gauges;
+use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Row as _};
 use tokio_postgres::{Client, NoTls};
 
-use super::subject::{Answer, Contender, PoolError, Session, Subject};
-use crate::deadpool::Setup;
+use super::{Answer, PoolError, Session, Subject};
 
-pub(super) const PEERS: [Contender; 4] = [
-    Contender {
-        name: Setup::Default.name(),
-        settings: "defaults",
-        open: |url, size| Ok(Rc::new(Setup::Default.pool(url, size, None)?)),
-    },
-    Contender {
-        name: Setup::Safest.name(),
-        settings: "RecyclingMethod::Clean, with timeouts of 5 s to wait or connect and 250 ms to recycle",
-        open: |url, size| Ok(Rc::new(Setup::Safest.pool(url, size, None)?)),
-    },
-    Contender {
-        name: "bb8",
-        settings: "defaults",
-        open: |url, size| {
-            let manager = PostgresConnectionManager::new(url.parse()?, NoTls);
-            Ok(Rc::new(bb8::Pool::builder().max_size(size.try_into()?).build_unchecked(manager)))
-        },
-    },
-    Contender {
-        name: "sqlx",
-        settings: "defaults",
-        open: |url, size| Ok(Rc::new(PgPoolOptions::new().max_connections(size.try_into()?).connect_lazy(url)?)),
-    },
-];
+fn gauges(total: usize, idle: usize, waiting: usize) -> Gauges {
+    Gauges { active: total.saturating_sub(idle), idle, total, waiting, ..Gauges::default() }
+}
 
 impl Subject for deadpool_postgres::Pool {
     fn acquire(&self) -> Answer<'_, Box<dyn Session>> {
         Box::pin(async { Ok(Box::new(Driver::Deadpool(Box::new(self.get().await.map_err(PoolError::of)?))) as _) })
     }
 
-    fn total_and_idle(&self) -> (usize, usize) {
+    fn gauges(&self) -> Gauges {
         let status = self.status();
-        (status.size, status.available)
+        gauges(status.size, status.available, status.waiting)
     }
 }
 
@@ -52,9 +28,9 @@ impl Subject for bb8::Pool<PostgresConnectionManager<NoTls>> {
         Box::pin(async { Ok(Box::new(Driver::Bb8(Box::new(self.get_owned().await.map_err(PoolError::of)?))) as _) })
     }
 
-    fn total_and_idle(&self) -> (usize, usize) {
+    fn gauges(&self) -> Gauges {
         let state = self.state();
-        (state.connections as usize, state.idle_connections as usize)
+        gauges(state.connections as usize, state.idle_connections as usize, state.statistics.pending_gets() as usize)
     }
 }
 
@@ -86,6 +62,10 @@ impl Session for Driver {
     fn query<'a>(&'a mut self, sql: &'a str) -> Answer<'a, String> {
         Box::pin(async move { self.last_column(sql).await.map_err(PoolError::of) })
     }
+
+    fn execute<'a>(&'a mut self, sql: &'a str, number: f64) -> Answer<'a, ()> {
+        Box::pin(async move { self.client().execute(sql, &[&number]).await.map(drop).map_err(PoolError::of) })
+    }
 }
 
 impl Subject for sqlx::PgPool {
@@ -93,8 +73,9 @@ impl Subject for sqlx::PgPool {
         Box::pin(async { Ok(Box::new(sqlx::PgPool::acquire(self).await.map_err(PoolError::of)?) as _) })
     }
 
-    fn total_and_idle(&self) -> (usize, usize) {
-        (self.size() as usize, self.num_idle())
+    /// It does not count its waiters.
+    fn gauges(&self) -> Gauges {
+        gauges(self.size() as usize, self.num_idle(), 0)
     }
 }
 
@@ -109,6 +90,12 @@ impl Session for sqlx::pool::PoolConnection<sqlx::Postgres> {
         Box::pin(async move {
             let row = sqlx::query(AssertSqlSafe(sql)).fetch_one(&mut **self).await;
             row.and_then(|row: PgRow| row.try_get(row.len() - 1)).map_err(PoolError::of)
+        })
+    }
+
+    fn execute<'a>(&'a mut self, sql: &'a str, number: f64) -> Answer<'a, ()> {
+        Box::pin(async move {
+            sqlx::query(AssertSqlSafe(sql)).bind(number).execute(&mut **self).await.map(drop).map_err(PoolError::of)
         })
     }
 }
