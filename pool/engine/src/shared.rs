@@ -104,7 +104,8 @@ impl<C: Connector> Shared<C> {
 
     /// Starts a task of the pool's, which a `close` that runs out of time will stop.
     pub fn spawn(&self, place: Place, task: impl Future<Output = ()> + Send + 'static) {
-        let task = self.out_of_time.clone().run_until_cancelled_owned(task);
+        // A job is a large future. Unboxed, each wrapper would copy it on the stack of the borrower who started it.
+        let task = self.out_of_time.clone().run_until_cancelled_owned(Box::pin(task));
         self.runtime.spawn(place, async { task.await.unwrap_or_default() });
     }
 

@@ -109,3 +109,14 @@ async fn a_logger_that_blocks_over_a_failed_keepalive_holds_up_no_deadline() {
     eventually("the connect", async || lines.load(SeqCst) > 0).await;
     gate.while_blocking(|| database.terminate_backends(), assert_connects_and_times_out(&database.pool(1))).await;
 }
+
+/// A release starts the job that rolls back, and does so on the borrower's thread.
+#[tokio::test]
+async fn a_lease_can_be_dropped_on_a_thread_with_a_small_stack() {
+    let database = Database::new().await;
+    let pool = database.pool(1);
+    let mut lease = pool.acquire().await.unwrap();
+    lease.batch_execute("begin").await.unwrap();
+    std::thread::Builder::new().stack_size(128 << 10).spawn(|| drop(lease)).unwrap().join().unwrap();
+    assert!(!pool.acquire().await.unwrap().in_transaction());
+}
