@@ -19,6 +19,6 @@ async fn both_pools_starve_and_leak_alike_and_only_ours_names_the_line() {
         assert_eq!(summary["spike"][pool]["requests"]["ok"], 50);
     }
     let text = report.to_terminal();
-    let naming: Vec<_> = text.lines().filter(|line| line.contains("rival.rs:")).collect();
+    let naming: Vec<_> = text.lines().filter(|line| line.contains("service.rs:")).collect();
     assert!(matches!(naming[..], [line] if line.contains("pgweir before")), "{text}");
 }
