@@ -3,9 +3,9 @@
 use futures_util::future::join_all;
 use pgweir::{Error, ErrorKind, Pool, Row};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use crate::support::{Database, eventually, millis, value};
+use crate::support::{Database, PATIENCE, eventually, millis, value};
 
 /// One statement that does whatever it is told, so that every caller is fit for the same batch.
 const SCHEMA: &str = "
@@ -16,9 +16,13 @@ const RUN: &str = "select run($1), now()::text";
 
 async fn pool_of_one(database: &Database) -> Pool {
     let pool = database.pool(1);
-    // Enough quick runs that a slow first one is forgotten.
-    for _ in 0..100 {
+    // A statement that has lately been slow goes alone. So this runs until the first run, and any that a busy
+    // machine has held up, are forgotten at the pool's own pace.
+    let (mut lately, give_up) = (millis(1_000), Instant::now() + PATIENCE);
+    while lately > millis(2) && Instant::now() < give_up {
+        let start = Instant::now();
         pool.batched().query(RUN, &[&"select 1"]).await.unwrap();
+        lately = start.elapsed().max(lately * 15 / 16);
     }
     pool
 }
