@@ -159,7 +159,7 @@ tests:
             exp_annotations:
               summary: shop on web1 is stuck, probably behind a lock
               description: The holders are in SQL, and nothing comes back. Call pool.investigate() to see who blocks them.
-              runbook_url: docs/runbook.md#who-blocks-the-holders
+              runbook_url: docs/runbook.md#stuck
 
   - name: each cause fires its own alert, but for healthy and unknown
     interval: 30s

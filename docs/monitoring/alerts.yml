@@ -49,7 +49,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} is overloaded"
           description: The holders run SQL and come back, but too slowly for the traffic. Find the slow statement, and shed load.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#overload
 
       - alert: PgweirStuck
         expr: avg_over_time(pgweir_diagnosis{cause="stuck"}[2m]) > 0.5
@@ -58,7 +58,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} is stuck, probably behind a lock"
           description: The holders are in SQL, and nothing comes back. Call pool.investigate() to see who blocks them.
-          runbook_url: docs/runbook.md#who-blocks-the-holders
+          runbook_url: docs/runbook.md#stuck
 
       - alert: PgweirLeak
         expr: avg_over_time(pgweir_diagnosis{cause="leak"}[2m]) > 0.5
@@ -67,7 +67,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} is leaking connections"
           description: Holders run no SQL and do not come back. The log names their line. A restart buys time.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#a-leak
 
       - alert: PgweirHeldAcrossWork
         expr: avg_over_time(pgweir_diagnosis{cause="held across other work"}[2m]) > 0.5
@@ -76,7 +76,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} is held across other work"
           description: Little of the hold time is in SQL. Find what the line in the log waits for; it has probably slowed down.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#held-across-other-work
 
       - alert: PgweirNestedAcquire
         expr: avg_over_time(pgweir_diagnosis{cause="nested acquire"}[2m]) > 0.5
@@ -85,7 +85,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} has holders that wait for a second connection"
           description: Lower the concurrency for now. Then pass the lease that is already held to the inner code.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#a-nested-acquire
 
       - alert: PgweirBlockedRuntime
         expr: avg_over_time(pgweir_diagnosis{cause="blocked runtime"}[2m]) > 0.5
@@ -94,7 +94,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} has holders whose tasks are not being run"
           description: Look for code that blocks a worker thread, or for a machine that is short of CPU.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#a-blocked-runtime
 
       - alert: PgweirConnectionLimit
         expr: avg_over_time(pgweir_diagnosis{cause="connection limit"}[2m]) > 0.5
@@ -103,7 +103,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} is refused more connections"
           description: The server allows fewer connections than max_size. The connect error in the log names the limit.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#a-connection-limit
 
       - alert: PgweirSlowConnects
         expr: avg_over_time(pgweir_diagnosis{cause="slow connects"}[2m]) > 0.5
@@ -112,7 +112,7 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} is slow to connect"
           description: The pool has room, and callers wait for connects. Check the login, DNS and after_connect.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#slow-connects
 
       - alert: PgweirDatabaseUnreachable
         expr: avg_over_time(pgweir_diagnosis{cause="database unreachable"}[2m]) > 0.5
@@ -121,4 +121,4 @@ groups:
         annotations:
           summary: "{{ $labels.db_client_connection_pool_name }} on {{ $labels.instance }} cannot reach its database"
           description: Connects fail or hang. Read the connect error in the log, then check the server and the network.
-          runbook_url: docs/runbook.md#the-pool-is-empty
+          runbook_url: docs/runbook.md#database-unreachable
