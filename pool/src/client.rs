@@ -6,7 +6,7 @@
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-use crate::{Connection, Error, FromRow, Lease, Params, Pool, Row, ToStatement, Transaction};
+use crate::{Connection, Error, ErrorKind, FromRow, Lease, Params, Pool, Row, ToStatement, Transaction};
 
 /// Writes each method once, for the trait and for the pool. `$get` gives a connection, and `$pooled`
 /// says whether that goes back to a pool as soon as the call ends.
@@ -37,11 +37,13 @@ macro_rules! query_methods {
             let connection = $get;
             async move {
                 let mut connection = connection.await?;
-                let output = Connection::$name(&mut connection, $($argument),*).await?;
-                if $pooled {
+                let outcome = Connection::$name(&mut connection, $($argument),*).await;
+                // These two errors would tell the caller that the statement took effect.
+                let has_run = |error: &Error| matches!(error.kind(), ErrorKind::RowCount | ErrorKind::WrongMethod);
+                if $pooled && outcome.as_ref().err().is_none_or(has_run) {
                     connection.check_lasting_effect()?;
                 }
-                Ok(output)
+                outcome
             }
         }
 

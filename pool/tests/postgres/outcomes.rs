@@ -80,9 +80,6 @@ async fn a_transaction_inside_a_raw_one_is_refused() {
         assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("write transaction()"), "{error}");
         lease.batch_execute("rollback").await.unwrap();
     }
-    let mut ended = lease.transaction().await.unwrap();
-    ended.batch_execute("rollback").await.unwrap();
-    assert_eq!(ended.transaction().await.unwrap_err().kind(), ErrorKind::Usage);
 }
 
 #[tokio::test]
@@ -116,6 +113,76 @@ async fn commit_is_ok_only_if_the_work_is_stored_whatever_the_transactions_own_s
 }
 
 #[tokio::test]
+async fn a_write_after_the_transactions_own_sql_has_ended_it_is_stored_only_by_a_commit_that_is_ok() {
+    let mut database = Database::with(TABLE).await;
+    let mut lease = database.pool(1).acquire().await.unwrap();
+    let ends = [
+        ("commit", true),
+        ("begin; select 1; end", true),
+        ("rollback", false),
+        ("insert into t values (1); commit", false),
+    ];
+    for (end, is_committed) in ends {
+        for (commits, fails, is_nested) in
+            [(true, false, false), (false, false, false), (true, true, false), (true, false, true)]
+        {
+            database.run("delete from t").await;
+            let mut transaction = lease.transaction().await.unwrap();
+            transaction.execute("insert into t values (1)", &[]).await.unwrap();
+            if is_nested {
+                transaction.transaction().await.unwrap().batch_execute(end).await.ok();
+            } else {
+                transaction.batch_execute(end).await.ok();
+            }
+            transaction.execute("insert into t values ($1)", &[&2]).await.unwrap();
+            assert_eq!(transaction.execute("select 1 / $1", &[&i32::from(!fails)]).await.is_err(), fails);
+            let told = if commits { transaction.commit().await } else { transaction.rollback().await };
+            let case = format!("{end}, {commits}, {fails}, {is_nested}: {told:?}");
+            assert_eq!(told.is_ok(), !commits || (is_committed && !fails), "{case}");
+            let stored = database.value::<Vec<i32>>(CONTENTS).await;
+            assert_eq!([1, 2].map(|n| stored.contains(&n)), [is_committed, commits && told.is_ok()], "{case}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_transactions_options_outlast_its_own_commit() {
+    let pool = Database::with(TABLE).await.pool(1);
+    let mut transaction = pool.build_transaction().read_only(true).setting("app.tenant", "a").start().await.unwrap();
+    transaction.batch_execute("begin; select 1; commit").await.unwrap();
+    assert_eq!(value::<String>(&mut transaction, "select current_setting('app.tenant')").await, "a");
+    assert_eq!(transaction.execute("insert into t values (1)", &[]).await.unwrap_err().code(), Some("25006"));
+}
+
+#[tokio::test]
+async fn work_that_has_committed_a_part_of_itself_is_not_run_again_after_a_conflict() {
+    let mut database = Database::with("create table t (n int4)").await;
+    let work = database.pool(1).build_transaction().run(|transaction| {
+        Box::pin(async move {
+            transaction.batch_execute("insert into t values (1); commit").await?;
+            transaction.batch_execute("do $$ begin raise using errcode = '40001'; end $$").await
+        })
+    });
+    assert_eq!(work.await.unwrap_err().code(), Some("40001"));
+    assert_eq!(database.value::<Vec<i32>>(CONTENTS).await, [1]);
+}
+
+#[tokio::test]
+async fn no_error_says_that_a_call_took_effect_or_may_have_when_it_was_rolled_back() {
+    let mut database = Database::with(TABLE).await;
+    let pool = database.pool(1);
+    for (outcome, words) in [
+        (pool.batch_execute("begin; insert into t values (1); copy t to stdout").await, "rolled back"),
+        (pool.query_one("begin", &[]).await.map(drop), "rolled back"),
+        (pool.execute("copy t from stdin", &[]).await.map(drop), "not committed"),
+    ] {
+        let error = outcome.unwrap_err();
+        assert!(error.kind() == ErrorKind::Usage && error.to_string().contains(words), "{error:?}");
+    }
+    assert_eq!(database.value::<Vec<i32>>(CONTENTS).await, [0; 0]);
+}
+
+#[tokio::test]
 async fn a_prepared_transaction_is_not_called_committed() {
     let postgres = Postgres::builder().setting("max_prepared_transactions", 1).start().unwrap();
     let pool = Pool::builder(postgres.url()).ignore_environment().build().unwrap();
@@ -138,6 +205,7 @@ async fn a_call_on_the_pool_that_only_sets_up_its_session_is_an_error() {
         pool.batch_execute(&format!("{sql}; select 1")).await.unwrap();
     }
     pool.batch_execute(&lone.join(";")).await.unwrap_err();
+    pool.batch_execute(&format!("begin; {}; commit", lone[0])).await.unwrap_err();
     pool.batch_execute("").await.unwrap();
 }
 

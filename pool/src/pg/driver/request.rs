@@ -88,6 +88,11 @@ impl Request {
         }
     }
 
+    /// The server is waiting for data that it will never get.
+    pub(super) fn cannot_commit(&mut self) {
+        self.fate = Fate::RolledBack;
+    }
+
     /// Whether it is certain that none of it ran.
     pub fn never_ran(&self) -> bool {
         self.fate == Fate::NotRun

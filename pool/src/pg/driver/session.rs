@@ -143,8 +143,11 @@ impl Session {
     }
 
     pub(super) fn note_tag(&mut self, tag: &[u8]) {
-        let is_set_up = matches!(tag, b"SET" | b"SET CONSTRAINTS" | b"LISTEN" | b"PREPARE" | b"DECLARE CURSOR");
-        self.commands = self.commands.max(if is_set_up { Commands::OnlySetUp } else { Commands::Other });
+        self.commands = self.commands.max(match tag {
+            b"BEGIN" | b"START TRANSACTION" | b"COMMIT" => Commands::None,
+            b"SET" | b"SET CONSTRAINTS" | b"LISTEN" | b"PREPARE" | b"DECLARE CURSOR" => Commands::OnlySetUp,
+            _ => Commands::Other,
+        });
         self.deallocations += u64::from(matches!(tag, b"DISCARD ALL" | b"DEALLOCATE ALL"));
         self.type_changes += u64::from(tag == b"DO" || tag.starts_with(b"CREATE ") || tag.starts_with(b"ALTER "));
         self.residue = self.residue.max(match tag {

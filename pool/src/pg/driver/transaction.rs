@@ -19,6 +19,10 @@ pub(crate) struct TransactionState {
     begin: Begin,
     /// `None` unless a [`Transaction`](crate::Transaction) guard exists.
     work: Option<Work>,
+    /// How that guard began.
+    call: Option<BeginCall>,
+    /// The guard's own SQL has committed some work, which must not be done a second time.
+    has_committed: bool,
     /// How many `ROLLBACK TO` the request has. Their tag is `ROLLBACK` too, though they end nothing.
     partial_rollbacks: usize,
     /// The last error was one that the same work might not meet if it were run again.
@@ -68,19 +72,19 @@ impl TransactionState {
         self.work
     }
 
-    pub fn has_conflicted(&self) -> bool {
-        self.conflicted
+    pub fn is_worth_repeating(&self) -> bool {
+        self.conflicted && !self.has_committed
     }
 
     /// A guard has been made.
     pub fn begin(&mut self, call: BeginCall) {
-        *self =
-            Self { status: self.status, begin: Begin::Deferred(call), work: Some(Work::Pending), ..Self::default() };
+        let (begin, work) = (Begin::Deferred(call.clone()), Some(Work::Pending));
+        *self = Self { status: self.status, begin, work, call: Some(call), ..Self::default() };
     }
 
     /// The guard, or the borrower, is gone.
     pub fn end(&mut self) {
-        self.work = None;
+        (self.work, self.call) = (None, None);
         if self.deferred_begin().is_some() {
             self.begin = Begin::Nothing;
         }
@@ -130,6 +134,7 @@ impl TransactionState {
     }
 
     pub(super) fn note_tag(&mut self, tag: &[u8]) {
+        self.has_committed |= matches!(tag, b"COMMIT" | b"PREPARE TRANSACTION");
         self.work = self.work.map(|work| match (work, tag) {
             (_, b"ROLLBACK") if self.partial_rollbacks > 0 => {
                 self.partial_rollbacks -= 1;
@@ -158,9 +163,14 @@ impl TransactionState {
         if matches!(self.begin, Begin::Sent) {
             self.begin = Begin::Nothing;
         }
-        // It has ended with no tag to say so, as when a `COMMIT` fails.
-        if !self.is_open() && self.work == Some(Work::Pending) {
-            self.work = Some(Work::RolledBack);
+        // The guard's own SQL has ended it. Another takes its place, or each later statement would commit by itself,
+        // and without the guard's settings.
+        if let Some(call) = self.call.as_ref().filter(|_| !self.is_open()) {
+            self.begin = Begin::Deferred(call.clone());
+            // No tag has said how it ended, as when a `COMMIT` fails.
+            if self.work == Some(Work::Pending) {
+                self.work = Some(Work::RolledBack);
+            }
         }
     }
 }

@@ -75,8 +75,6 @@ pub(crate) enum Misuse {
          place of that BEGIN, or SAVEPOINT here"
     )]
     InsideRawTransaction,
-    #[error("the enclosing transaction has been ended by its own SQL; drop it before beginning another")]
-    InsideEndedTransaction,
     #[error("the transaction was prepared and is not committed yet; drop it, and run COMMIT PREPARED")]
     CommitAfterPrepare,
     #[error("it left a transaction open")]

@@ -136,10 +136,8 @@ impl<'connection> TransactionBuilder<'connection> {
         if !connection.reuse.is_unused() {
             connection.settle().await?;
         }
-        match (connection.driver.transaction.work(), connection.in_transaction()) {
-            (None, true) => return Err(Error::new(Misuse::InsideRawTransaction)),
-            (Some(_), false) => return Err(Error::new(Misuse::InsideEndedTransaction)),
-            _ => {}
+        if connection.in_transaction() && connection.driver.transaction.work().is_none() {
+            return Err(Error::new(Misuse::InsideRawTransaction));
         }
         if !connection.in_transaction() {
             let sql = if modes.is_empty() { "BEGIN".into() } else { format!("BEGIN {}", modes.join(", ")).into() };
@@ -158,8 +156,8 @@ impl<'connection> TransactionBuilder<'connection> {
     /// Runs `work` in the transaction and commits. After a serialization failure or a deadlock, it
     /// rolls back and runs `work` again, up to 20 times, with a short random pause between them.
     ///
-    /// Nothing else is retried, least of all a commit whose outcome is unknown. Nor is a savepoint,
-    /// since only a new transaction can get past a conflict.
+    /// Nothing else is retried, least of all a commit whose outcome is unknown, or work whose own SQL has
+    /// committed a part of it. Nor is a savepoint, since only a new transaction can get past a conflict.
     ///
     /// ```no_run
     /// # async fn run(pool: pgweir::Pool, id: i64) -> Result<(), pgweir::Error> {
@@ -195,7 +193,7 @@ impl<'connection> TransactionBuilder<'connection> {
                 },
                 Err(error) => error,
             };
-            let is_worth_retrying = transaction.driver.transaction.has_conflicted() && !transaction.is_closed();
+            let is_worth_retrying = transaction.driver.transaction.is_worth_repeating() && !transaction.is_closed();
             let Some(begin) = begin.clone().filter(|_| is_worth_retrying && attempt < MOST_ATTEMPTS) else {
                 return Err(error);
             };

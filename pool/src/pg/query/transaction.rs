@@ -15,6 +15,8 @@ use crate::pg::wire::replies::Owner;
 ///
 /// Dropping it rolls it back. One from [`Pool::begin`](crate::Pool::begin) owns its lease, and so is
 /// a `Transaction<'static>`.
+///
+/// If its own SQL ends it, as a script with a `COMMIT` does, its later calls run in a new transaction with the same options.
 #[derive(Debug)]
 #[must_use = "a transaction rolls back unless it is committed"]
 pub struct Transaction<'connection> {
@@ -50,11 +52,9 @@ impl<'connection> Transaction<'connection> {
     }
 
     pub(super) async fn commit_in_place(&mut self) -> Result<(), Error> {
-        if self.driver.transaction.deferred_begin().is_some() {
-            self.queue_rollback();
-            return Ok(());
+        if self.driver.transaction.deferred_begin().is_none() {
+            self.settle().await?;
         }
-        self.settle().await?;
         // With no transaction open, or with a failed one, the server would answer a `COMMIT` with no error.
         let refusal = match self.driver.transaction.work() {
             Some(Work::Prepared) => Some(Misuse::CommitAfterPrepare.into()),
@@ -62,13 +62,14 @@ impl<'connection> Transaction<'connection> {
             _ => Some(Problem::RolledBack),
         };
         if let Some(problem) = refusal {
-            if self.in_transaction() {
-                self.queue_rollback()
-            } else {
-                self.end()
-            }
+            self.queue_rollback();
             self.settle().await?;
             return Err(Error::new(problem));
+        }
+        // The server has seen no `BEGIN`, so there is nothing to commit.
+        if self.driver.transaction.deferred_begin().is_some() {
+            self.end();
+            return Ok(());
         }
         let sql =
             self.savepoint.as_ref().map_or("COMMIT".into(), |name| Cow::from(format!("RELEASE SAVEPOINT {name}")));
@@ -121,7 +122,8 @@ impl<'connection> Transaction<'connection> {
         match &self.savepoint {
             None => driver.queue_rollback("ROLLBACK", false),
             // A savepoint is gone with the transaction that it was in.
-            Some(_) if !driver.transaction.is_open() || driver.transaction.work() == Some(Work::RolledBack) => {}
+            Some(_) if driver.transaction.deferred_begin().is_some() => {}
+            Some(_) if driver.transaction.work() == Some(Work::RolledBack) => {}
             Some(name) => {
                 driver.queue_rollback(&format!("ROLLBACK TO SAVEPOINT {name}; RELEASE SAVEPOINT {name}"), true)
             }
