@@ -77,6 +77,17 @@ pub(crate) fn quoted(message: &str) -> Cow<'_, str> {
     }
 }
 
+/// A message from the server with `?` for each number. A type's length, a parameter's position and a NUL byte stay.
+pub(crate) fn numbers(message: &str) -> String {
+    let is_gap = |character: char| !character.is_alphanumeric() && character != '_';
+    message.split_inclusive(is_gap).fold(String::new(), |shown, piece| {
+        let is_value = piece.starts_with(|first: char| first.is_ascii_digit())
+            && !piece.starts_with("0x00")
+            && !["(", "$", "parameter "].iter().any(|lead| shown.ends_with(lead));
+        if is_value { shown + "?" + &piece[piece.trim_end_matches(is_gap).len()..] } else { shown + piece }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

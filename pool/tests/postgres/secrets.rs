@@ -99,6 +99,34 @@ async fn a_parameter_that_stored_code_repeats_is_withheld_wherever_it_puts_it() 
 }
 
 #[tokio::test]
+async fn a_parameter_that_the_server_does_not_quote_is_withheld_too() {
+    let schema = "create sequence s maxvalue 9; create table t (name varchar(3));
+                  create function refuse(text) returns void language plpgsql as $$ begin raise '%', $1; end $$";
+    let (pool, log) = (Database::with(schema).await.pool(1), Log::capture());
+    for (sql, secret, kept) in [
+        ("select make_date($1::text::int4, 2, 31)", "1987654", "out of range"),
+        ("select setval('s', $1::text::int8)", "98765432", "out of bounds"),
+        ("select chr($1::text::int4)", "98765432", "too large"),
+        ("select 1 / (pg_terminate_backend($1::text::int4)::int4)", "98765432", "division by zero"),
+        ("select $1::text::regclass", "sesame.a.b.c", "dotted names"),
+        ("insert into t values ($1)", "sesame", "varying(3)"),
+        ("select refuse('用户' || $1 || '不存在')", "张三", "用户"),
+        ("select refuse('no such key' || $1)", "sesame", "no such"),
+        ("select refuse('taken: ' || $1)", "!@#$%^&*", "taken"),
+        ("declare c cursor for select nextval($1::text)", "sesame", "does not exist"),
+    ] {
+        let mut transaction = pool.begin().await.unwrap();
+        let run = async {
+            transaction.execute(sql, &[&secret]).await?;
+            transaction.execute("fetch c", &[]).await
+        };
+        let error = run.await.unwrap_err();
+        let shown = format!("{error} {error:?} {}", log.text());
+        assert!(error.to_string().contains(kept) && !shown.contains(secret), "{sql}: {shown}");
+    }
+}
+
+#[tokio::test]
 async fn a_bad_setting_is_named_and_its_value_is_not() {
     let mut lease = Database::new().await.pool(1).acquire().await.unwrap();
     for (name, value) in [("work_mem", "lots"), ("work_mem", "17"), ("jit", "lots"), ("TimeZone", "lots")] {

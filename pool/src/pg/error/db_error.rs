@@ -45,7 +45,7 @@ impl DbError {
         let mut error = Self { fields: fields.collect::<Vec<_>>()?.into(), shown: Arc::default(), as_source: None };
         let is_from_code = error.file().is_some_and(|file| LANGUAGES.iter().any(|start| file.starts_with(start)));
         error.shown = Arc::new(if is_from_code && secrets.are_in_transaction() {
-            let mask = |text| secrets.mask_words(&redact::quoted(text));
+            let mask = |text| secrets.mask_words(&secrets.mask_values(&redact::quoted(text)));
             (mask(error.message()), error.hint().map(mask))
         } else {
             (error.mask_message(secrets).into(), error.hint().map(Into::into))
@@ -147,6 +147,10 @@ impl DbError {
 
     fn mask_message(&self, secrets: &Secrets) -> Cow<'_, str> {
         let message = self.message();
+        // Errors about constraints, transactions, locks and rights quote the name of an object.
+        let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501"]) || self.position().is_some();
+        // A trigger that runs at the commit may use a parameter of any earlier statement.
+        let has_values = secrets.are_in_request() || (secrets.are_in_transaction() && self.where_().is_some());
         let may_quote_value = if self.is_in_class(&["22"]) {
             // These are all about a value that was out of range or could not be read.
             true
@@ -154,15 +158,14 @@ impl DbError {
             // It quotes the token at which the server stopped.
             redact::literals(&message.replace('"', " ")) != message.replace('"', " ")
         } else {
-            // Errors about constraints, transactions, locks and rights quote the name of an object.
-            let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501"]) || self.position().is_some();
-            // A trigger that runs at the commit may use a parameter of any earlier statement.
-            let has_values = secrets.are_in_request() || (secrets.are_in_transaction() && self.where_().is_some());
             (has_values && !quotes_name) || self.code() == SYNTAX_ERROR
         };
         match self.file() {
-            _ if !may_quote_value => message.into(),
+            _ if !may_quote_value && quotes_name => message.into(),
+            // A cursor's `FETCH` has no parameters, and still uses those of its `DECLARE`.
+            _ if !may_quote_value => secrets.mask_values(message).into(),
             Some("guc.c") => redact::all_but_setting(message, self.routine() == Some("parse_and_validate_value")),
+            _ if secrets.are_in_transaction() => redact::numbers(&secrets.mask_values(&redact::quoted(message))).into(),
             _ => redact::quoted(message),
         }
     }

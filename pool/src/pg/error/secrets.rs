@@ -1,14 +1,19 @@
 //! The parameters that a message from the server might repeat, and the message without them.
 //!
-//! PostgreSQL's own messages put a value in double quotes. A message from stored code, such as that of
-//! `RAISE`, can have one anywhere, and from any statement of the transaction, so it is compared with the values.
+//! PostgreSQL's own messages put most values in double quotes, but not all. A message from stored code, such as that of
+//! `RAISE`, can have one anywhere, and from any statement of the transaction. So both are compared with the values.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use bytes::Buf;
 
 use crate::pg::text;
 
 /// An idle connection keeps this much room. With more parameters than that, any word counts as one.
 const MOST_BYTES: usize = 4096;
+/// A shorter value would be found inside ordinary words.
+const SHORTEST_SOUGHT: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Secrets {
@@ -47,6 +52,31 @@ impl Secrets {
 
     pub(super) fn are_in_transaction(&self) -> bool {
         self.is_partial || !self.values.is_empty()
+    }
+
+    /// The message with `?` for each value that it has in full.
+    pub(super) fn mask_values(&self, message: &str) -> String {
+        let mut values: Vec<_> = self.texts().filter(|value| value.len() >= SHORTEST_SOUGHT).collect();
+        // One value may be a part of another.
+        values.sort_by_key(|value| Reverse(value.len()));
+        let forms = values.into_iter().flat_map(|value| [value.to_owned(), value.to_uppercase(), value.to_lowercase()]);
+        forms.fold(message.to_owned(), |message, form| message.replace(&form, "?"))
+    }
+
+    /// The values that are text. Each statement's are a count of formats, the formats, a count of values and the values.
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let (mut rest, mut left) = (&self.values[..], 0);
+        let values = std::iter::from_fn(move || {
+            while left == 0 {
+                let formats = rest.try_get_u16().ok()?;
+                rest.split_off(..2 * usize::from(formats))?;
+                left = rest.try_get_u16().ok()?;
+            }
+            left -= 1;
+            let length = rest.try_get_i32().ok()?;
+            rest.split_off(..length.max(0) as usize)
+        });
+        values.filter_map(|value| str::from_utf8(value).ok())
     }
 
     /// The message with `?` for each word that could be part of a value. Numbers, times and ids are sent in
