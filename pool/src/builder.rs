@@ -336,10 +336,8 @@ impl Builder {
     fn finish(self) -> Result<(Arc<Dialer>, Settings, Arc<Instruments>), Error> {
         self.check().map_err(Error::new)?;
         let environment = self.environment.unwrap_or_else(|| {
-            let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-                Some((name.into_string().ok()?, value.into_string().ok()?))
-            };
-            std::env::vars_os().filter_map(text).collect()
+            let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+            std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
         });
         let config = Config::parse(&self.connection_string, self.fields, &environment).map_err(Error::new)?;
         let instruments = Arc::new(Instruments::new(self.watching, config.database.clone(), &self.settings));

@@ -161,8 +161,8 @@ impl<'de> DeserializeSeed<'de> for Entry<'_> {
         let must_be = |expected| D::Error::custom(format_args!("{name} must be {expected}"));
         if name == "settings" {
             let settings = Option::<BTreeMap<String, Option<Scalar>>>::deserialize(value);
-            let settings =
-                settings.map_err(|_| must_be("a table of server settings, with any decimal number in quotes"))?;
+            let expected = "a table of server settings, with quotes around any decimal number, list or name with a dot";
+            let settings = settings.map_err(|_| must_be(expected))?;
             let given = settings.into_iter().flatten().filter_map(|(name, value)| Some((name, value?.into_text())));
             return Ok(given.fold(builder, |builder, (name, text)| builder.setting(name, text)));
         }

@@ -1,7 +1,9 @@
 //! What depends on the state of a whole process. Each test runs itself again in a child, which is given a server.
 
 use std::env;
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use pgweir::Pool;
@@ -19,6 +21,7 @@ fn in_child<F: Future<Output = ()>>(test: impl FnOnce(Pool) -> F) -> Option<Stri
     }
     let mut child = Command::new("sh");
     child.args(["-c", "ulimit -n 100 && exec \"$@\"", "sh"]).arg(env::current_exe().unwrap());
+    child.env("PGDATABASE", OsStr::from_bytes(b"caf\xe9"));
     let output =
         child.args(["--exact", std::thread::current().name().unwrap()]).env(URL, server().url()).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
@@ -51,4 +54,13 @@ fn a_healthy_pool_writes_nothing_to_env_logger_at_info() {
         pool.batch_execute("do $$ begin raise warning 'the only line'; end $$").await.unwrap();
     });
     assert!(log.as_ref().is_none_or(|log| log.lines().count() == 1 && log.contains("the only line")), "{log:?}");
+}
+
+#[test]
+fn a_variable_that_is_not_utf8_is_an_error_unless_the_string_overrides_it() {
+    in_child(async |_| {
+        let error = Pool::builder("host=127.0.0.1 port=1").build().unwrap_err();
+        assert!(error.to_string().starts_with("PGDATABASE must be text in UTF-8"), "{error}");
+        Pool::builder("host=127.0.0.1 port=1 dbname=shop").build().unwrap();
+    });
 }

@@ -35,6 +35,10 @@ impl Options {
         if self.values.contains_key(&key) {
             return Ok(());
         }
+        // This stands for bytes of a variable or a file that were not UTF-8.
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(ConfigError::InvalidValue { setting, expected: "text in UTF-8".to_owned() });
+        }
         check_separate(key, text, setting)?;
         self.store(key, text.to_owned(), setting)
     }
@@ -53,6 +57,8 @@ impl Options {
             return Err(ConfigError::InvalidValue { setting, expected: "free of NUL characters".to_owned() });
         }
         check_misplaced(key, &text, setting)?;
+        // A mounted secret, or a file that was saved on Windows, leaves the end of a line on the value.
+        let text = if key.is_secret() { text } else { text.trim_end_matches(['\r', '\n']).to_owned() };
         // The older spelling of sslmode takes its place, so that the usual order of precedence holds.
         match key {
             Key::Requiressl if setting != key.name() && self.values.contains_key(&Key::Sslmode) => None,

@@ -43,7 +43,7 @@ pub(super) fn apply(options: &mut Options, environment: &Environment) -> Result<
 }
 
 fn apply_line(options: &mut Options, line: &str) -> Result<(), ConfigError> {
-    if line.is_empty() || line.starts_with('#') {
+    if line.is_empty() || line.starts_with(['#', ';']) {
         return Ok(());
     }
     let (name, value) = line.split_once('=').ok_or_else(|| missing_equals(None))?;

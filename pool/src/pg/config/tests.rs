@@ -73,16 +73,16 @@ fn a_build_without_tls_refuses_to_pretend() {
 #[test]
 fn the_string_beats_the_service_file_which_beats_the_environment() {
     let home = tempfile::tempdir().unwrap();
-    let services = "[other]\r\nbogus=1\r\n[shop]\r\n# note\r\nhost=filed\r\nport = 7\r\n[last]\ruser='no'\r";
+    let services = "[other]\r\nbogus=1\r\n[shop]\r\n# note\r\nhost=filed\r\n; note\r\nport = 7\r\n[last]\ruser='no'\r";
     fs::write(home.path().join(".pg_service.conf"), services).unwrap();
     let home = home.path().to_str().unwrap();
-    let variables = [("HOME", home), ("PGSERVICE", "shop"), ("PGPORT", "8"), ("PGUSER", "env"), ("PGSSLMODE", "")];
+    let variables = [("HOME", home), ("PGSERVICE", "shop"), ("PGPORT", "8"), ("PGUSER", "env\r"), ("PGSSLMODE", "")];
     assert_eq!(summary(&parse_in("host=given", &variables).unwrap()), "env - given:7 env");
 
     let error = parse_in("service=other", &variables).unwrap_err().to_string();
     assert!(error.starts_with("line 2 of the service file") && error.contains("bogus"), "{error}");
     let error = parse_in("service=last", &variables).unwrap_err().to_string();
-    assert!(error.starts_with("line 8 of") && error.contains("user must be written bare"), "{error}");
+    assert!(error.starts_with("line 9 of") && error.contains("user must be written bare"), "{error}");
     assert_eq!(parse_in("service=absent", &variables).unwrap_err(), ConfigError::UnknownService("absent".into()));
 }
 
@@ -180,6 +180,8 @@ fn each_mistake_is_named_and_the_password_is_not() {
         ("sslmode=", "sslmode must be one of disable, allow"),
         ("sslmode=prefer sslrootcert=system", "verify-full"),
         ("connect_timeout=5s", "connect_timeout must be a whole number of seconds"),
+        ("keepalives_idle=99999", "keepalives_idle must be at most 32767"),
+        ("keepalives_count=500", "keepalives_count must be at most 127"),
         ("require_auth=md5,!none", "require_auth must be"),
         ("sslpassword=SECRET", "encrypted client key"),
         ("sslcrl=list.pem", "revocation"),

@@ -15,6 +15,9 @@ const KEEPALIVE_IDLE_SECONDS: u32 = 30;
 const KEEPALIVE_INTERVAL_SECONDS: u32 = 10;
 const KEEPALIVE_COUNT: u32 = 3;
 const USER_TIMEOUT_MILLIS: u32 = 60_000;
+/// Past these, every connect would fail with a bare "invalid argument".
+const LINUX_LIMITS: [(Key, u32); 3] =
+    [(Key::KeepalivesIdle, 32_767), (Key::KeepalivesInterval, 32_767), (Key::KeepalivesCount, 127)];
 
 #[derive(Clone, Debug)]
 pub(crate) struct TcpSettings {
@@ -24,6 +27,11 @@ pub(crate) struct TcpSettings {
 
 impl TcpSettings {
     pub(super) fn read(options: &Options) -> Result<TcpSettings, ConfigError> {
+        for (key, most) in LINUX_LIMITS {
+            if options.count(key)? > Some(most) {
+                return Err(options.invalid(key, &format!("at most {most}")));
+            }
+        }
         // Zero asks for the system's value.
         let chosen = |key, default| Ok(Some(options.count(key)?.unwrap_or(default)).filter(|&n| n > 0));
         let mut keepalive = TcpKeepalive::new();
