@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use pgweir_engine::{Nanos, Settings};
 
 use crate::pg::driver::Peer;
+use crate::pg::log::log;
 use crate::pg::reuse::survey::Survey;
 
 /// A database with a schema for each tenant can have thousands of sequences. [`Adviser::advice`] has them all.
@@ -82,7 +83,7 @@ impl Adviser {
         let first = self.survey.lock().replace(survey).is_none();
         if first {
             for advice in self.advice(self.settings.max_size).iter().take(MOST_LOGGED) {
-                tracing::warn!(target: "pgweir", pool = &*self.name, "{advice}");
+                log!(warn, pool = &*self.name, "{advice}");
             }
         }
     }

@@ -21,6 +21,7 @@ use crate::pg::config::Target;
 use crate::pg::connect::{Dialer, Purpose};
 use crate::pg::driver::{ModeSign, Monitor, Parting, Residue};
 use crate::pg::error::{BadSetting, Error, Loss, Problem};
+use crate::pg::log::log;
 use crate::pg::query::{Connection, Home, Supplier};
 use crate::pg::reuse::Policy;
 use crate::pg::reuse::survey::ServerMode;
@@ -193,7 +194,7 @@ fn has_loaded_library(connection: &Connection) -> bool {
 impl Supplier for WayHome {
     fn replace<'a>(&'a self, dead: &'a mut Connection, cause: Error) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(async move {
-            tracing::debug!(target: "pgweir", error = %cause, "replacing a connection that died before its first statement");
+            log!(debug, error = %cause, "replacing a connection that died before its first statement");
             let engine = self.0.upgrade().ok_or_else(|| Error::new(Problem::Closed))?;
             // The wait is part of the statement, and an acquire too. A deadline takes the place of both limits.
             let timer = &dead.driver.timer;

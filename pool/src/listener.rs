@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use crate::pg::connect::{Dialer, Purpose};
 use crate::pg::driver::Peer;
 use crate::pg::error::{LONGEST_NAME, Misuse, Problem};
+use crate::pg::log::log;
 use crate::pg::reuse::survey::{ServerId, ServerMode};
 use crate::{Connection, Error, Notification, Pool};
 
@@ -166,7 +167,7 @@ impl Relay {
                 Ok(None) => {}
                 Ok(Some(successor)) => *link = successor,
                 Err(error) => {
-                    tracing::warn!(target: "pgweir", %error, "a listener lost its connection");
+                    log!(warn, %error, "a listener lost its connection");
                     *link = self.reconnect().await;
                 }
             }
@@ -195,7 +196,7 @@ impl Relay {
             return Ok(None);
         }
         let found = self.connect().await;
-        let found = found.inspect_err(|error| tracing::debug!(target: "pgweir", %error, "a listener could not move"));
+        let found = found.inspect_err(|error| log!(debug, %error, "a listener could not move"));
         Ok(found.ok().filter(|new| new.server != link.server && (is_read_only || !new.connection.reuse.mode.read_only)))
     }
 
@@ -207,7 +208,7 @@ impl Relay {
                 Err(error) => error,
             };
             if backoff == FIRST_BACKOFF {
-                tracing::warn!(target: "pgweir", %error, "a listener could not reconnect, and will keep trying");
+                log!(warn, %error, "a listener could not reconnect, and will keep trying");
             }
             if error.is_permanent() && !reported {
                 reported = self.sender.try_send(Err(error)).is_ok();

@@ -117,7 +117,7 @@ impl Batched<'_> {
         let (request, handle) = (self.pool.request(site), &*self.pool.handle);
         let turn = match handle.engine.try_acquire(request.borrower()) {
             Some(lease) => Turn::Alone(request.lend(lease)),
-            None => match handle.batcher.leave(&handle.engine.connector.dialer.context.hints, sql, params) {
+            None => match handle.batcher.leave(self.pool, sql, params) {
                 Some(claim) => self.wait(&request, claim).await?,
                 None => Turn::SentBack,
             },

@@ -1,6 +1,7 @@
 //! The reads that are waiting to be taken along, and what is known about each statement.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,9 +12,9 @@ use parking_lot::Mutex;
 use pgweir_engine::Nanos;
 use tokio::sync::oneshot;
 
-use crate::pg::statements::{Call, Hints, Risk, Sql};
+use crate::pg::statements::{Call, Risk, Sql};
 use crate::pg::text;
-use crate::{Error, Params, Row};
+use crate::{Error, Params, Pool, Row};
 
 /// More would save little, and would leave one connection with the work of several.
 const MOST_READS: usize = 64;
@@ -63,9 +64,17 @@ pub(crate) struct Batcher {
 
 #[derive(Default)]
 struct PendingReads {
-    /// By order of arrival. Dropping the sender tells a caller that its read has been taken.
-    reads: BTreeMap<u64, (Read, oneshot::Sender<()>)>,
+    /// Dropping the sender tells a caller that its read has been taken.
+    reads: BTreeMap<Key, (Read, oneshot::Sender<()>)>,
     last_number: u64,
+}
+
+/// The address of a read's limit, and its number in the order of arrival. Only reads under the same limit go
+/// together, or one that a full limit holds back would run on another caller's lease.
+type Key = (usize, u64);
+
+fn under(limit: usize) -> RangeInclusive<Key> {
+    (limit, 0)..=(limit, u64::MAX)
 }
 
 impl Default for Batcher {
@@ -76,8 +85,9 @@ impl Default for Batcher {
 
 impl Batcher {
     pub(super) fn learn(&self, sql: &str, took: Duration) {
-        // Anything else might be a `COMMIT`, which would end the batch's read-only transaction.
-        if !text::is_query(sql) || sql.len() > MOST_BYTES {
+        // Anything but a query might be a `COMMIT`, which would end the batch's read-only transaction. An advisory
+        // lock would last until the end of the batch.
+        if !text::is_query(sql) || text::mentions(sql, "advisory_lock") || sql.len() > MOST_BYTES {
             return;
         }
         let mut all = self.known.lock();
@@ -91,21 +101,24 @@ impl Batcher {
     }
 
     /// Leaves a read for whoever next gets a connection. `None` if it is not fit to share one.
-    pub(super) fn leave(&self, hints: &Hints, sql: Sql<'_>, params: Params<'_>) -> Option<Claim<'_>> {
+    pub(super) fn leave(&self, pool: &Pool, sql: Sql<'_>, params: Params<'_>) -> Option<Claim<'_>> {
+        let hints = &pool.handle.engine.connector.dialer.context.hints;
+        let limit = pool.limit.as_ref().map_or(0, |limit| Arc::as_ptr(limit).addr());
         let known = self.known.lock().get(sql.text()).filter(|known| known.cost().times(2) <= MOST_COST)?.clone();
         let call = hints.call(sql, params, Risk::RollsBack).filter(|call| call.arguments().len() <= MOST_BYTES / 2)?;
         let ((answer_sender, answer), (taken_sender, taken)) = (oneshot::channel(), oneshot::channel());
         let mut pending = self.pending.lock();
         pending.last_number += 1;
         let number = pending.last_number;
-        pending.reads.insert(number, (Read { known, call, answer: answer_sender }, taken_sender));
-        Some(Claim { batcher: self, number: Some(number), taken, answer })
+        pending.reads.insert((limit, number), (Read { known, call, answer: answer_sender }, taken_sender));
+        Some(Claim { batcher: self, limit, number: Some(number), taken, answer })
     }
 }
 
 /// A caller's claim on its read. Dropping it takes the read off the list.
 pub(super) struct Claim<'batcher> {
     batcher: &'batcher Batcher,
+    limit: usize,
     /// `None` once the read is known to have left the list.
     number: Option<u64>,
     taken: oneshot::Receiver<()>,
@@ -120,20 +133,22 @@ impl Claim<'_> {
 
     /// False if someone has already taken the read along.
     pub fn take_back(&mut self) -> bool {
-        let read = self.number.take().and_then(|number| self.batcher.pending.lock().reads.remove(&number));
+        let read =
+            self.number.take().and_then(|number| self.batcher.pending.lock().reads.remove(&(self.limit, number)));
         read.is_some()
     }
 
     /// This caller's read and the oldest of the others, within the limits. `None` if there is only its own.
     pub fn take_batch(&mut self) -> Option<Vec<Read>> {
         let mut pending = self.batcher.pending.lock();
-        let own = self.number.take().and_then(|number| pending.reads.remove(&number));
-        if own.is_some() && pending.reads.is_empty() {
+        let own = self.number.take().and_then(|number| pending.reads.remove(&(self.limit, number)));
+        if own.is_some() && pending.reads.range(under(self.limit)).next().is_none() {
             return None;
         }
         let mut batch = Vec::with_capacity(MOST_READS.min(pending.reads.len() + 1));
         let (mut bytes, mut cost) = (0, Nanos::ZERO);
-        for entry in own.into_iter().chain(std::iter::from_fn(|| Some(pending.reads.pop_first()?.1))) {
+        let others = pending.reads.extract_if(under(self.limit), |_, _| true).map(|(_, entry)| entry);
+        for entry in own.into_iter().chain(others) {
             bytes += entry.0.call.arguments().len();
             cost = cost + entry.0.known.cost();
             batch.push(entry);

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::pending::{Batcher, Read, ReadResult};
 use crate::pg::error::{Fate, Problem};
+use crate::pg::log::log;
 use crate::pg::statements::{Call, Risk, Sql, has_unknown_types};
 use crate::{Connection, Error, Lease, Params, Pipeline, Statement};
 
@@ -121,7 +122,7 @@ async fn round(lease: &mut Lease, reads: &mut VecDeque<Read>) -> Round {
     let Err(error) = outcome else { return Round::Ended };
     let is_a_reads_fault = error.is_from_server() && failed_at == Some(2 * (sent - reads.len()));
     let Some(read) = reads.pop_front().filter(|_| is_a_reads_fault) else {
-        tracing::debug!(target: "pgweir", %error, "a batch failed, so its reads will be sent alone");
+        log!(debug, %error, "a batch failed, so its reads will be sent alone");
         return Round::CannotGoOn;
     };
     // If what we remembered of its types may be to blame, it is described afresh when it goes alone.

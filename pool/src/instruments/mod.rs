@@ -29,13 +29,12 @@ pub(crate) use recorder::Recorder;
 use snapshot::Snapshot;
 pub(crate) use statements::wants_acquire_spans;
 pub use timings::Timings;
-use tracing::{debug, warn};
 
 use crate::Error;
 use crate::connector::Engine;
+use crate::pg::log::log;
 use crate::runtime::now;
 
-const LOG_TARGET: &str = "pgweir";
 /// A diagnosis looks at every holder and waiter. Using it again for this long for each of them keeps
 /// its cost to about a hundredth of the time, however many errors ask for one.
 const REUSE_PER_HEAD: Nanos = Nanos(50_000);
@@ -138,24 +137,24 @@ impl Instruments {
         if *cause != Cause::Healthy && last.is_none_or(|(at, first, second)| now - at >= pause((first, second))) {
             *last = Some((now, *cause, *also));
             drop(last);
-            warn!(target: LOG_TARGET, pool = &*self.name, %cause, "{news}: {shortage}");
+            log!(warn, pool = &*self.name, %cause, "{news}: {shortage}");
         }
     }
 
     /// Only the first failure of an outage is a warning.
     pub fn log_connect(&self, failure: Option<&Error>) {
         match (failure, self.connects_fail.swap(failure.is_some(), Relaxed), &*self.name) {
-            (None, _, pool) => debug!(target: LOG_TARGET, pool, "opened a connection"),
-            (Some(error), false, pool) => warn!(target: LOG_TARGET, pool, %error, "could not connect"),
-            (Some(error), true, pool) => debug!(target: LOG_TARGET, pool, %error, "could not connect"),
+            (None, _, pool) => log!(debug, pool, "opened a connection"),
+            (Some(error), false, pool) => log!(warn, pool, %error, "could not connect"),
+            (Some(error), true, pool) => log!(debug, pool, %error, "could not connect"),
         }
     }
 
     pub fn log_unclean(&self, error: &Error) {
         const UNCLEAN: &str = "a connection could not be made ready for its next borrower, and was retired";
         match (self.unclean_warnings.is_due(), &*self.name) {
-            (true, pool) => warn!(target: LOG_TARGET, pool, %error, "{UNCLEAN}"),
-            (false, pool) => debug!(target: LOG_TARGET, pool, %error, "{UNCLEAN}"),
+            (true, pool) => log!(warn, pool, %error, "{UNCLEAN}"),
+            (false, pool) => log!(debug, pool, %error, "{UNCLEAN}"),
         }
     }
 }

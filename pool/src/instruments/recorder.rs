@@ -3,7 +3,6 @@
 use std::sync::{Arc, Weak};
 
 use pgweir_engine::{Event, Holding, Moment, Nanos, Observer, Outcome, Report, RetireReason, SlotId, View, Watch};
-use tracing::{debug, info};
 
 use super::history::{Histories, History};
 use super::holder::Origin;
@@ -11,10 +10,11 @@ use super::metrics::Metrics;
 use super::snapshot::{LeaseView, Snapshot, WaiterView};
 use super::timings::{SHORTEST_NANOS, Timings};
 use super::window::Window;
-use super::{Instruments, LOG_TARGET, sampler};
+use super::{Instruments, sampler};
 use crate::connector::{Engine, PgConnector, Watcher};
 use crate::pg::driver::LastError;
 use crate::pg::error::Rounded;
+use crate::pg::log::log;
 
 /// A caller who leaves sooner than this was not kept waiting. It only raced the pool against something else.
 const GIVING_UP_TAKES: Nanos = Nanos::millis(20);
@@ -90,9 +90,7 @@ impl Observer<PgConnector> for Recorder {
             Event::Retired(reason) => {
                 self.totals.retired[reason as usize] += 1;
                 let pool = self.instruments.name.clone();
-                return Some(Box::new(
-                    move || debug!(target: LOG_TARGET, pool = &*pool, %reason, "retired a connection"),
-                ));
+                return Some(Box::new(move || log!(debug, pool = &*pool, %reason, "retired a connection")));
             }
         }
         None
@@ -201,7 +199,7 @@ impl Recorder {
         was_logged.then(|| -> Report {
             Box::new(move || {
                 let (site, held) = (Origin::line(origin.site), Rounded(held.duration()));
-                info!(target: LOG_TARGET, pool = &*pool, %site, "the connection borrowed at {origin} came back after {held}");
+                log!(info, pool = &*pool, %site, "the connection borrowed at {origin} came back after {held}");
             })
         })
     }

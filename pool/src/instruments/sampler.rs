@@ -3,18 +3,18 @@
 //! One look can mislead: a pool that deadlocks on nested acquires runs SQL for a moment after each round of
 //! timeouts. And only somebody outside a blocked runtime can see that its replies lie unread.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Weak;
 use std::time::Duration;
 
 use pgweir_engine::{Place, RetireReason};
-use tracing::{Span, warn};
+use tracing::Span;
 
+use super::Instruments;
 use super::holder::Origin;
 use super::snapshot::LeaseView;
-use super::{Instruments, LOG_TARGET};
 use crate::connector::Engine;
 use crate::pg::error::Rounded;
+use crate::pg::log::log;
 
 /// Often enough to have a few samples by the first short timeout, and too seldom to cost anything.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -24,9 +24,7 @@ pub(super) fn start(engine: Weak<Engine>) {
     pool.spawn(Place::Background, async move {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            // A logger that panics has printed its message, and costs one sample.
-            if engine.upgrade().is_none_or(|engine| !catch_unwind(AssertUnwindSafe(|| sample(&engine))).unwrap_or(true))
-            {
+            if engine.upgrade().is_none_or(|engine| !sample(&engine)) {
                 break;
             }
         }
@@ -52,8 +50,8 @@ fn sample(engine: &Engine) -> bool {
     instruments.add_sample(&snapshot);
     for (lease, overdue_at_site) in engine.with_observer(|recorder| recorder.mark_overdue(&snapshot.leases)) {
         let holder = lease.holder();
-        warn!(
-            target: LOG_TARGET,
+        log!(
+            warn,
             parent: &span_of(lease),
             pool = &*instruments.name,
             site = %Origin::line(holder.site),
@@ -71,8 +69,8 @@ fn sample(engine: &Engine) -> bool {
 }
 
 pub(super) fn log_taken_back(instruments: &Instruments, lease: &LeaseView, reason: RetireReason) {
-    warn!(
-        target: LOG_TARGET,
+    log!(
+        warn,
         parent: &span_of(lease),
         pool = &*instruments.name,
         site = %Origin::line(lease.origin.site),

@@ -12,6 +12,7 @@ use super::Instruments;
 use crate::pg::config::Address;
 use crate::pg::driver::{Monitor, Tracer};
 use crate::pg::error::{Error, Rounded};
+use crate::pg::log::log;
 use crate::pg::wire::dial::{Peer, Route};
 
 const TARGET: &str = "pgweir::statement";
@@ -69,7 +70,7 @@ impl Tracer for Instruments {
         }
         if Nanos::from(took) >= self.slow_statement && self.slow_warnings.is_due() {
             let (pool, statement, took) = (&*self.name, monitor.statement(), Rounded(took));
-            span.in_scope(|| tracing::warn!(target: TARGET, pool, statement, "a statement took {took}"));
+            span.in_scope(|| log!(warn, target: TARGET, pool, statement, "a statement took {took}"));
         }
     }
 }

@@ -7,7 +7,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
-//! | [`clock`] | the time, cheaply |
+//! | [`clock`], [`log`] | the time, cheaply, and the log, safely |
 //! | [`config`], `tls` | reading the connection string and the certificates |
 //! | [`redact`], [`text`] | taking values out of text, and the little that is read from SQL |
 //! | [`error`] | all that can go wrong, and keeping secrets out of it |
@@ -25,6 +25,7 @@ pub(crate) mod config;
 pub(crate) mod connect;
 pub(crate) mod driver;
 pub(crate) mod error;
+pub(crate) mod log;
 pub(crate) mod query;
 pub(crate) mod redact;
 pub(crate) mod reuse;

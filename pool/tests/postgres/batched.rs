@@ -15,13 +15,17 @@ const SCHEMA: &str = "
 const RUN: &str = "select run($1), now()::text";
 
 async fn pool_of_one(database: &Database) -> Pool {
+    pool_of_one_with(database, RUN, "select 1").await
+}
+
+async fn pool_of_one_with(database: &Database, sql: &str, value: &str) -> Pool {
     let pool = database.pool(1);
     // A statement that has lately been slow goes alone. So this runs until the first run, and any that a busy
     // machine has held up, are forgotten at the pool's own pace.
     let (mut lately, give_up) = (millis(1_000), Instant::now() + PATIENCE);
     while lately > millis(2) && Instant::now() < give_up {
         let start = Instant::now();
-        pool.batched().query(RUN, &[&"select 1"]).await.unwrap();
+        pool.batched().query(sql, &[&value]).await.unwrap();
         lately = start.elapsed().max(lately * 15 / 16);
     }
     pool
@@ -203,4 +207,34 @@ async fn waiting_reads_are_under_the_pools_deadline_and_cap() {
     let reads = join_all((0..3).map(|_| pool.batched().query("select 1", &[]))).await;
     let kinds: Vec<_> = reads.into_iter().map(|read| read.unwrap_err().kind()).collect();
     assert_eq!(kinds, [ErrorKind::TimedOut, ErrorKind::TimedOut, ErrorKind::QueueFull]);
+}
+
+#[tokio::test]
+async fn a_read_that_a_full_limit_holds_back_is_not_taken_along_by_other_callers() {
+    let database = Database::new().await;
+    let pool = pool_of_one_with(&database, "select $1::text", "").await;
+    pool.resize(2).unwrap();
+    let limited = pool.limited(1);
+    let (only, other) = (limited.acquire().await.unwrap(), pool.acquire().await.unwrap());
+    let read = |pool: Pool| tokio::spawn(async move { pool.batched().query("select $1::text", &[&""]).await });
+    let (held_back, free) = (read(limited), read(pool.clone()));
+    eventually("both to wait", async || pool.status().waiting == 2).await;
+    drop(other);
+    free.await.unwrap().unwrap();
+    assert_eq!(pool.status().waiting_at_limits, 1);
+    drop(only);
+    held_back.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_read_never_finds_an_advisory_lock_that_another_has_named() {
+    let sql = "select pg_advisory_unlock(7), pg_try_advisory_lock(7), $1::text";
+    let pool = pool_of_one_with(&Database::new().await, sql, "").await;
+    let lease = pool.acquire().await.unwrap();
+    let reads = join_all((0..3).map(async |_| pool.batched().query_one(sql, &[&""]).await.unwrap().get::<_, bool>(0)));
+    let release = async {
+        eventually("all to wait", async || pool.status().waiting == 3).await;
+        drop(lease);
+    };
+    assert_eq!(tokio::join!(reads, release).0, [false; 3]);
 }

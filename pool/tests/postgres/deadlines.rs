@@ -234,3 +234,17 @@ async fn until_is_one_deadline_for_all_calls_and_no_view_can_put_it_off() {
     assert!(matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::QueryTimeout), "{error}");
     assert!(pool.query("table late", &[]).await.unwrap().is_empty());
 }
+
+#[tokio::test]
+async fn a_late_statements_error_describes_the_pool_while_it_was_still_running() {
+    let pool = warm(&Database::new().await, 1).await;
+    let error = assert_fails(ErrorKind::QueryTimeout, pool.within(millis(300)).query("select pg_sleep(60)", &[])).await;
+    assert_eq!(error.diagnosis().unwrap().running_sql, 1, "{error}");
+}
+
+#[tokio::test]
+async fn a_limit_of_zero_does_not_blame_max_waiters() {
+    let pool = Database::new().await.pool(1);
+    let shown = assert_fails(ErrorKind::QueueFull, pool.limited(0).acquire()).await.to_string();
+    assert!(shown.contains("limited(0)") && !shown.contains("max_waiters"), "{shown}");
+}

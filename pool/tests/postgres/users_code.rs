@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
-use pgweir::{ErrorKind, Pool, RetireReason};
+use pgweir::{ErrorKind, ListenEvent, Pool, RetireReason};
 use tokio::time::timeout;
 
 use crate::support::{Database, PATIENCE, eventually, millis};
@@ -74,12 +74,24 @@ async fn a_log_writer_that_blocks_holds_up_no_other_pool() {
 }
 
 #[tokio::test]
-async fn a_subscriber_that_panics_once_costs_the_pool_nothing() {
+async fn a_subscriber_that_panics_at_every_line_costs_no_connect_no_call_and_no_listener() {
     let (database, lines) = (Database::new().await, Arc::new(AtomicUsize::new(0)));
     let counted = lines.clone();
-    let pool = pool_that_logs(&database, move || assert!(counted.fetch_add(1, SeqCst) > 0, "a broken logger"));
-    eventually("the panic", async || lines.load(SeqCst) > 0).await;
+    let broken =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(move || -> std::io::Sink {
+            counted.fetch_add(1, SeqCst);
+            panic!("a broken logger")
+        });
+    crate::support::Log::keep_interest_open();
+    let _default = tracing::subscriber::set_default(broken.finish());
+    let pool = database.pool(1);
     timeout(PATIENCE, assert_connects_and_times_out(&pool)).await.unwrap();
+    pool.batch_execute("do $$ begin raise warning 'a line'; end $$").await.unwrap();
+    assert_eq!(pool.metrics().opened, 1);
+    let mut listener = pool.listen(["news"]).await.unwrap();
+    database.terminate_backends();
+    assert_eq!(timeout(PATIENCE, listener.recv()).await.unwrap().unwrap(), ListenEvent::Gap);
+    assert!(lines.load(SeqCst) >= 3);
 }
 
 #[tokio::test]

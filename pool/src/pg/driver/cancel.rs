@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::pg::error::connect::Failure;
+use crate::pg::log::log;
 use crate::pg::wire::dial::Route;
 use crate::pg::wire::{Until, Wire};
 
@@ -52,7 +53,7 @@ impl CancelKey {
         let sending = self.cancel(CANCEL_LIMIT);
         tokio::spawn(async {
             if let Ok(Err(error)) = sending.await {
-                tracing::debug!(target: "pgweir", %error, "could not cancel a statement");
+                log!(debug, %error, "could not cancel a statement");
             }
         })
     }

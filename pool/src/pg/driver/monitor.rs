@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::cancel::CancelKey;
 use crate::pg::clock::now;
 use crate::pg::error::sqlstate::{LOCK_NOT_AVAILABLE, QUERY_CANCELED};
+use crate::pg::log::log;
 use crate::pg::redact;
 use crate::pg::wire::socket::{Socket, WeakSocket};
 
@@ -220,7 +221,7 @@ impl Monitor {
         socket.shut_down(Shutdown::Write);
         let ending = async {
             if let Err(error) = socket.discard_to_end().await {
-                tracing::debug!(target: "pgweir", %error, "could not wait for a connection to close");
+                log!(debug, %error, "could not wait for a connection to close");
             }
         };
         self.backend.cancel_until(ending).await;

@@ -18,6 +18,7 @@ use super::session::Notification;
 use super::{Driver, Open};
 use crate::pg::error::sqlstate::QUERY_CANCELED;
 use crate::pg::error::{DbError, Error, Fate, Loss, Misuse, Problem, Violation};
+use crate::pg::log::log;
 use crate::pg::wire::Until;
 use crate::pg::wire::replies::{Owner, Step, TransactionStatus};
 
@@ -117,6 +118,7 @@ impl Driver {
                 // In the extended protocol, a `COPY` may or may not swallow the Sync that was sent
                 // behind it. The replies can then no longer be counted.
                 if !matches!(self.wire.replies().oldest(), Some((Step::Query, _))) {
+                    self.request.cannot_commit();
                     return Err(self.lose(Loss::StrayCopy));
                 }
                 self.wire.outbox.copy_fail("the client has no data to send");
@@ -246,8 +248,8 @@ pub(crate) fn log_notice(notice: &DbError) {
     const TARGET: &str = "pgweir::notice";
     let (code, message) = (notice.code(), notice.discreet_message());
     match notice.severity() {
-        "WARNING" => tracing::warn!(target: TARGET, code, "{message}"),
-        "NOTICE" | "INFO" => tracing::info!(target: TARGET, code, "{message}"),
-        _ => tracing::debug!(target: TARGET, code, "{message}"),
+        "WARNING" => log!(warn, target: TARGET, code, "{message}"),
+        "NOTICE" | "INFO" => log!(info, target: TARGET, code, "{message}"),
+        _ => log!(debug, target: TARGET, code, "{message}"),
     }
 }

@@ -40,6 +40,8 @@ pub(crate) struct Timer {
     due: Option<Instant>,
     /// Set at the first cancel.
     give_up_at: Option<Instant>,
+    /// The pool at that moment, if there is a deadline. By the time of the error, the statement has stopped.
+    pool_as_met: Option<Arc<dyn Shortage>>,
     sleep: Option<Pin<Box<Sleep>>>,
     cancel: Option<JoinHandle<()>>,
 }
@@ -61,7 +63,11 @@ impl Timer {
     /// Fails if the caller's deadline has passed, so that nothing is sent only to be cancelled.
     pub fn check_deadline(&self) -> Result<(), Error> {
         match self.deadline() {
-            Some(deadline) if Instant::now() >= deadline.at => Err(Error::new(deadline.missed(None))),
+            Some(deadline) if Instant::now() >= deadline.at => Err(Error::new(Problem::Deadline {
+                limit: deadline.limit,
+                error: None,
+                shortage: (deadline.diagnose)(),
+            })),
             _ => Ok(()),
         }
     }
@@ -72,7 +78,7 @@ impl Timer {
     }
 
     pub(super) fn start_request(&mut self) {
-        self.give_up_at = None;
+        (self.give_up_at, self.pool_as_met) = (None, None);
         self.restart();
     }
 
@@ -103,8 +109,10 @@ impl Timer {
     /// What it means that the server has cancelled the statement, if that was our doing.
     pub(super) fn explain(&self, error: &DbError) -> Option<Problem> {
         self.give_up_at?;
-        match &self.deadline {
-            Some(deadline) => Some(deadline.missed(Some(error.clone()))),
+        match self.deadline.as_ref().zip(self.pool_as_met.clone()) {
+            Some((deadline, shortage)) => {
+                Some(Problem::Deadline { limit: deadline.limit, error: Some(error.clone()), shortage })
+            }
             None => Some(Problem::QueryTimeout { limit: self.query_timeout?, error: error.clone() }),
         }
     }
@@ -116,6 +124,9 @@ impl Timer {
         let give_up_at = *self.give_up_at.get_or_insert(now + grace);
         if now >= give_up_at {
             return Err(Loss::Silent);
+        }
+        if let Some(deadline) = &self.deadline {
+            self.pool_as_met.get_or_insert_with(&*deadline.diagnose);
         }
         if self.cancel.as_ref().is_none_or(JoinHandle::is_finished) {
             self.cancel = monitor.claim_cancel(monitor.borrower()).map(|key| key.send());
@@ -134,11 +145,5 @@ impl Timer {
 
     pub(super) fn end_wait(&mut self) {
         self.sleep = None;
-    }
-}
-
-impl Deadline {
-    fn missed(&self, error: Option<DbError>) -> Problem {
-        Problem::Deadline { limit: self.limit, error, shortage: (self.diagnose)() }
     }
 }

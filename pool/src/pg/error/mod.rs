@@ -96,6 +96,8 @@ impl fmt::Display for FullLimit {
     }
 }
 
+const TOO_MANY: &str = "too many callers are waiting for a connection (max_waiters)";
+const NO_ROOM: &str = "every caller is refused";
 const CHANGED: &str = "the types of the statement's parameters have changed, and its values were sent for the old ones";
 const DESCRIBED_FIRST: &str = "From now on the pool asks for its types first, so call it again";
 
@@ -103,7 +105,7 @@ const DESCRIBED_FIRST: &str = "From now on the pool asks for its types first, so
 pub(crate) enum Problem {
     #[error("no connection within {}{}: {shortage}", Rounded(*.limit), FullLimit(*.full))]
     TimedOut { limit: Duration, full: Option<usize>, shortage: Arc<dyn Shortage> },
-    #[error("too many callers are waiting for a connection (max_waiters){}: {shortage}", FullLimit(*.full))]
+    #[error("{}{}: {shortage}", if *.full == Some(0) { NO_ROOM } else { TOO_MANY }, FullLimit(*.full))]
     QueueFull { full: Option<usize>, shortage: Arc<dyn Shortage> },
     #[error("min_idle connections were not open within {}: {shortage}", Rounded(*.limit))]
     NotFilled { limit: Duration, shortage: Arc<dyn Shortage> },

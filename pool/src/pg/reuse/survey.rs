@@ -10,6 +10,7 @@ use postgres_types::Type;
 use super::reset::Presets;
 use crate::pg::driver::{Driver, Peer};
 use crate::pg::error::Error;
+use crate::pg::log::log;
 use crate::pg::statements::{Column, Row, Rows};
 use crate::pg::text;
 
@@ -146,8 +147,8 @@ async fn ask_presets(
         match (name, value) {
             ("role", "none") => {}
             ("session_authorization", _) if is_announced => {}
-            ("role" | "session_authorization", _) if !is_ours => tracing::warn!(
-                target: "pgweir",
+            ("role" | "session_authorization", _) if !is_ours => log!(
+                warn,
                 role = value,
                 "a pooler's backend had a role that may be another client's, so each reset returns to the role that \
                  logged in; to give every session a role, use ALTER ROLE ... SET role"
@@ -206,7 +207,7 @@ async fn ask_rows<const WIDTH: usize>(driver: &mut Driver, sql: &str) -> Result<
     driver.queue_script(&format!("{ANY_SERVER}; {sql}"));
     match Rows::read_all(driver, &columns).await {
         Err(error) if error.is_from_server() => {
-            tracing::debug!(target: "pgweir", %error, "the server would not describe itself");
+            log!(debug, %error, "the server would not describe itself");
             Ok(Vec::new())
         }
         answer => answer,

@@ -35,6 +35,7 @@ use super::error::{Error, Violation};
 use super::text;
 use super::wire::outbox::UNNAMED;
 use super::wire::replies::Owner;
+use crate::pg::log::log;
 
 /// Wider results are rare, and an idle connection should not hold on to their columns.
 const MOST_COLUMNS_KEPT: usize = 32;
@@ -209,7 +210,7 @@ impl Statements {
         if driver.request.failure().is_none()
             && let Err(error) = self.learn(driver, oids.clone()).await
         {
-            tracing::warn!(target: "pgweir", %error, "could not look up the type of a parameter");
+            log!(warn, %error, "could not look up the type of a parameter");
         }
         let types: Vec<_> = oids.into_iter().map(|oid| self.types.get(oid)).collect();
         !types.iter().any(is_placeholder) && arguments::encode_by_hint(&types, params).as_ref() == Some(&call.arguments)
@@ -389,7 +390,7 @@ impl Statements {
         let Some(columns) = rows.first().map(Row::columns) else { return };
         match self.learn(driver, oids(columns).collect()).await {
             Ok(()) => Row::retype(rows, &self.with_known_types(rows[0].columns())),
-            Err(error) => tracing::warn!(target: "pgweir", %error, "could not look up the type of a column"),
+            Err(error) => log!(warn, %error, "could not look up the type of a column"),
         }
     }
 

@@ -15,6 +15,7 @@ use x509_cert::der::{Decode, Tag, Tagged};
 use super::TlsError;
 use super::certificate::Certificate;
 use crate::pg::config::{Roots, SettingFile, SslMode, TlsSettings};
+use crate::pg::log::log;
 
 /// What can be wrong with a file. The PEM parser's own errors are not kept, since they can quote a key.
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +89,7 @@ pub(super) fn identity(settings: &TlsSettings, provider: &CryptoProvider) -> Res
 fn is_present(file: &SettingFile) -> bool {
     let exists = file.path.try_exists().unwrap_or(file.named_by.is_some());
     if !exists && file.named_by.is_some() {
-        tracing::warn!(target: "pgweir", file = file.describe(), "a certificate file does not exist");
+        log!(warn, file = file.describe(), "a certificate file does not exist");
     }
     exists
 }
