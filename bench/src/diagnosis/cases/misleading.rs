@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use pgweir::{Error, Pool};
-use tokio::runtime::Handle;
+use tokio::runtime;
 use tokio::time::sleep;
 
 use super::{Case, case};
@@ -83,7 +83,9 @@ async fn migration_under_impatient_clients(scene: Scene) -> Result<Pool> {
 async fn threads_under_block_on(scene: Scene) -> Result<Pool> {
     let pool = filled(scene.pool(1).acquire_timeout(ms(300)), 1).await?;
     for _ in 0..3 {
-        let (pool, clock, runtime) = (pool.clone(), scene.clock(), Handle::current());
+        // The load's own runtime would shut down under a thread that is still in `block_on`.
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let (pool, clock) = (pool.clone(), scene.clock());
         std::thread::spawn(move || {
             while clock.seconds() < 8.0 {
                 runtime.block_on(hold_across(pool.clone(), 400)).ok();

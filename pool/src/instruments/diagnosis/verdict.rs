@@ -76,6 +76,8 @@ fn is_short(snapshot: &Snapshot, samples: &Samples) -> bool {
     let has_long_queue = status.waiting > 0 && samples.waiters >= UNUSUAL_QUEUE as f64 * samples.count;
     // Over half full will do, or a small pool would pass for healthy in every lull between two timeouts.
     let is_busy = status.waiting > 0 || 2 * (status.total - status.idle + status.connecting) > status.max_size;
+    // A blocked runtime empties the pool each time that it catches up.
+    let is_busy = is_busy || samples.unscheduled > samples.in_sql;
     waits_long || has_long_queue || (is_busy && (recent.sums.turned_away > 0 || callers_give_up(snapshot)))
 }
 
