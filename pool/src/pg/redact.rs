@@ -77,15 +77,22 @@ pub(crate) fn quoted(message: &str) -> Cow<'_, str> {
     }
 }
 
-/// A message from the server with `?` for each number. A type's length, a parameter's position and a NUL byte stay.
-pub(crate) fn numbers(message: &str) -> String {
+/// A message from the server with `?` for each number, apart from a type's length and a parameter's position. One that
+/// `is_about_value` also loses what follows its colon, unless that only says that a text had a NUL byte.
+pub(crate) fn unquoted(message: &str, is_about_value: bool) -> String {
+    // A lone word before the colon is the name of a function.
+    let (words, rest) = match message.split_once(": ").filter(|(words, _)| is_about_value && words.contains(' ')) {
+        Some((words, "0x00")) => (words, ": 0x00"),
+        Some((words, _)) => (words, ": (value withheld)"),
+        None => (message, ""),
+    };
     let is_gap = |character: char| !character.is_alphanumeric() && character != '_';
-    message.split_inclusive(is_gap).fold(String::new(), |shown, piece| {
+    let shown = words.split_inclusive(is_gap).fold(String::new(), |shown, piece| {
         let is_value = piece.starts_with(|first: char| first.is_ascii_digit())
-            && !piece.starts_with("0x00")
-            && !["(", "$", "parameter "].iter().any(|lead| shown.ends_with(lead));
+            && !["(", "$", "bind parameter "].iter().any(|lead| shown.ends_with(lead));
         if is_value { shown + "?" + &piece[piece.trim_end_matches(is_gap).len()..] } else { shown + piece }
-    })
+    });
+    shown + rest
 }
 
 #[cfg(test)]

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use pgweir::{Error, ErrorKind, Pool};
 use pgweir_rig::Postgres;
+use tokio::time::timeout;
 
-use crate::support::{Database, PATIENCE, value};
+use crate::support::{Database, PATIENCE, eventually, value};
 
 const TABLE: &str = "create table t (n int4 unique initially deferred)";
 const CONTENTS: &str = "select coalesce(array_agg(n order by n), '{}') from t";
@@ -146,6 +148,49 @@ async fn a_write_after_the_transactions_own_sql_has_ended_it_is_stored_only_by_a
 }
 
 #[tokio::test]
+async fn an_earlier_commit_of_its_own_does_not_hide_that_later_work_was_lost() {
+    let database = Database::with(TABLE).await;
+    let pool = database.pool(1);
+    for scripts in [
+        &["commit", "insert into t values (1), (1)", "commit"][..],
+        &["commit; insert into t values (1); select 1 / 0"],
+    ] {
+        let mut transaction = pool.begin().await.unwrap();
+        for script in scripts {
+            transaction.batch_execute(script).await.ok();
+        }
+        assert_eq!(transaction.commit().await.unwrap_err().kind(), ErrorKind::RolledBack, "{scripts:?}");
+    }
+    let mut transaction = pool.begin().await.unwrap();
+    transaction.batch_execute("commit").await.unwrap();
+    database.terminate_backends();
+    transaction.execute("insert into t values (1)", &[]).await.unwrap_err();
+    assert_eq!(transaction.commit().await.unwrap_err().kind(), ErrorKind::Disconnected);
+}
+
+#[tokio::test]
+async fn a_savepoint_undoes_or_keeps_its_later_work_on_either_side_of_sql_that_ends_the_transaction() {
+    let mut database = Database::with(TABLE).await;
+    let mut lease = database.pool(1).acquire().await.unwrap();
+    for end in ["commit", "commit and chain", "rollback"] {
+        for (is_inside, keeps) in [(true, true), (true, false), (false, true), (false, false)] {
+            database.run("delete from t").await;
+            let mut transaction = lease.transaction().await.unwrap();
+            transaction.batch_execute(if is_inside { "select" } else { end }).await.unwrap();
+            let mut savepoint = transaction.transaction().await.unwrap();
+            savepoint.batch_execute(if is_inside { end } else { "select" }).await.unwrap();
+            savepoint.execute("insert into t values (1)", &[]).await.unwrap();
+            let told = if keeps { savepoint.commit().await } else { savepoint.rollback().await };
+            let (case, is_kept) = (format!("{end}, {is_inside}, {keeps}: {told:?}"), keeps && end != "rollback");
+            assert_eq!(told.is_ok(), is_kept || !keeps, "{case}");
+            assert_eq!(value::<Vec<i32>>(&mut transaction, CONTENTS).await.len(), usize::from(is_kept), "{case}");
+            assert_eq!(transaction.commit().await.is_ok(), end != "rollback", "{case}");
+            assert_eq!(database.value::<Vec<i32>>(CONTENTS).await.len(), usize::from(is_kept), "{case}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_transactions_options_outlast_its_own_commit() {
     let pool = Database::with(TABLE).await.pool(1);
     let mut transaction = pool.build_transaction().read_only(true).setting("app.tenant", "a").start().await.unwrap();
@@ -157,14 +202,29 @@ async fn a_transactions_options_outlast_its_own_commit() {
 #[tokio::test]
 async fn work_that_has_committed_a_part_of_itself_is_not_run_again_after_a_conflict() {
     let mut database = Database::with("create table t (n int4)").await;
-    let work = database.pool(1).build_transaction().run(|transaction| {
-        Box::pin(async move {
-            transaction.batch_execute("insert into t values (1); commit").await?;
-            transaction.batch_execute("do $$ begin raise using errcode = '40001'; end $$").await
-        })
-    });
-    assert_eq!(work.await.unwrap_err().code(), Some("40001"));
-    assert_eq!(database.value::<Vec<i32>>(CONTENTS).await, [1]);
+    const CONFLICT: &str = "do $$ begin raise using errcode = '40001'; end $$";
+    let pool = database.pool(1);
+    for (script, is_dropped) in [
+        ("insert into t values (1); commit", false),
+        ("rollback; insert into t values (1)", false),
+        ("insert into t values (1); commit; select pg_sleep(60)", true),
+    ] {
+        database.run("delete from t").await;
+        let work = pool.build_transaction().run(|transaction| {
+            Box::pin(async move {
+                let conflict = transaction.transaction().await?.batch_execute(CONFLICT).await;
+                transaction.batch_execute("select").await?;
+                if is_dropped {
+                    assert!(transaction.batch_execute(script).now_or_never().is_none());
+                } else {
+                    transaction.batch_execute(script).await?;
+                }
+                conflict
+            })
+        });
+        assert_eq!(timeout(PATIENCE, work).await.unwrap().unwrap_err().code(), Some("40001"));
+        eventually("one row", async || database.value::<Vec<i32>>(CONTENTS).await == [1]).await;
+    }
 }
 
 #[tokio::test]

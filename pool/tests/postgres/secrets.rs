@@ -109,7 +109,9 @@ async fn a_parameter_that_the_server_does_not_quote_is_withheld_too() {
         ("select chr($1::text::int4)", "98765432", "too large"),
         ("select 1 / (pg_terminate_backend($1::text::int4)::int4)", "98765432", "division by zero"),
         ("select $1::text::regclass", "sesame.a.b.c", "dotted names"),
-        ("insert into t values ($1)", "sesame", "varying(3)"),
+        ("select (($1::text || '.a.b.c'))::regclass", &"sesame".repeat(1_000), "dotted names"),
+        ("select setseed($1::text::float8)", "98765432", "allowed range"),
+        ("insert into t values ($1)", "sesame", "too long for type character varying(3)"),
         ("select refuse('用户' || $1 || '不存在')", "张三", "用户"),
         ("select refuse('no such key' || $1)", "sesame", "no such"),
         ("select refuse('taken: ' || $1)", "!@#$%^&*", "taken"),
@@ -122,8 +124,12 @@ async fn a_parameter_that_the_server_does_not_quote_is_withheld_too() {
         };
         let error = run.await.unwrap_err();
         let shown = format!("{error} {error:?} {}", log.text());
-        assert!(error.to_string().contains(kept) && !shown.contains(secret), "{sql}: {shown}");
+        let start = &secret[..secret.floor_char_boundary(12)];
+        assert!(error.to_string().contains(kept) && !shown.contains(start), "{sql}: {shown}");
     }
+    // Masking one of the server's own words would show what the value was.
+    let error = pool.execute("insert into t values ($1)", &[&"long"]).await.unwrap_err();
+    assert!(error.to_string().contains("value too long"), "{error}");
 }
 
 #[tokio::test]

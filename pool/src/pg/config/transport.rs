@@ -28,7 +28,7 @@ pub(crate) struct TcpSettings {
 impl TcpSettings {
     pub(super) fn read(options: &Options) -> Result<TcpSettings, ConfigError> {
         for (key, most) in LINUX_LIMITS {
-            if options.count(key)? > Some(most) {
+            if options.count(key)? > Some(most) && options.count(Key::Keepalives)? != Some(0) {
                 return Err(options.invalid(key, &format!("at most {most}")));
             }
         }

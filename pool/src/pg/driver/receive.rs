@@ -190,9 +190,9 @@ impl Driver {
 
     fn handle_ready(&mut self, status: TransactionStatus) {
         let is_idle = status == TransactionStatus::Idle;
-        self.transaction.note_status(status);
         self.monitor.set_in_transaction(!is_idle);
         self.request.conclude(is_idle);
+        self.transaction.note_status(status, self.request.failure().is_some());
         // `client_min_messages` can hide the warning that our cancel ended the wait for a standby.
         if self.timer.has_run_out() && self.waits_for_standby && is_idle && self.request.fate() == Fate::Unknown {
             self.request.fail(Problem::Unreplicated(None));

@@ -93,6 +93,11 @@ impl Request {
         self.fate = Fate::RolledBack;
     }
 
+    /// Whether its caller stopped waiting for something that could commit.
+    pub fn may_commit_unseen(&self) -> bool {
+        self.interrupted && self.fate == Fate::Unknown
+    }
+
     /// Whether it is certain that none of it ran.
     pub fn never_ran(&self) -> bool {
         self.fate == Fate::NotRun

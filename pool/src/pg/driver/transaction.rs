@@ -21,8 +21,8 @@ pub(crate) struct TransactionState {
     work: Option<Work>,
     /// How that guard began.
     call: Option<BeginCall>,
-    /// The guard's own SQL has committed some work, which must not be done a second time.
-    has_committed: bool,
+    /// It rises each time that the guard's own SQL ends the transaction.
+    endings: u64,
     /// How many `ROLLBACK TO` the request has. Their tag is `ROLLBACK` too, though they end nothing.
     partial_rollbacks: usize,
     /// The last error was one that the same work might not meet if it were run again.
@@ -51,8 +51,8 @@ pub(crate) struct BeginCall {
 /// What has become of the work done under a guard. The borrower's own SQL can end it early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
-    Pending,
-    Committed,
+    /// None has been lost. Its own `COMMIT` may have stored some already.
+    Sound,
     /// By `PREPARE TRANSACTION`, after which someone else decides.
     Prepared,
     RolledBack,
@@ -72,13 +72,18 @@ impl TransactionState {
         self.work
     }
 
+    pub fn endings(&self) -> u64 {
+        self.endings
+    }
+
+    /// Work whose own SQL has ended the transaction may be partly stored.
     pub fn is_worth_repeating(&self) -> bool {
-        self.conflicted && !self.has_committed
+        self.conflicted && self.endings == 0
     }
 
     /// A guard has been made.
     pub fn begin(&mut self, call: BeginCall) {
-        let (begin, work) = (Begin::Deferred(call.clone()), Some(Work::Pending));
+        let (begin, work) = (Begin::Deferred(call.clone()), Some(Work::Sound));
         *self = Self { status: self.status, begin, work, call: Some(call), ..Self::default() };
     }
 
@@ -134,17 +139,15 @@ impl TransactionState {
     }
 
     pub(super) fn note_tag(&mut self, tag: &[u8]) {
-        self.has_committed |= matches!(tag, b"COMMIT" | b"PREPARE TRANSACTION");
-        self.work = self.work.map(|work| match (work, tag) {
-            (_, b"ROLLBACK") if self.partial_rollbacks > 0 => {
-                self.partial_rollbacks -= 1;
-                work
-            }
-            (_, b"ROLLBACK") => Work::RolledBack,
-            (Work::Pending, b"COMMIT") => Work::Committed,
-            (Work::Pending, b"PREPARE TRANSACTION") => Work::Prepared,
-            _ => work,
-        });
+        let Some(work) = &mut self.work else { return };
+        match tag {
+            b"ROLLBACK" if self.partial_rollbacks > 0 => return self.partial_rollbacks -= 1,
+            b"ROLLBACK" => *work = Work::RolledBack,
+            b"PREPARE TRANSACTION" => *work = Work::Prepared,
+            b"COMMIT" => {}
+            _ => return,
+        }
+        self.endings += 1;
     }
 
     pub(super) fn note_error(&mut self, error: &DbError, owner: Owner) {
@@ -158,7 +161,7 @@ impl TransactionState {
         }
     }
 
-    pub(super) fn note_status(&mut self, status: TransactionStatus) {
+    pub(super) fn note_status(&mut self, status: TransactionStatus, has_failed: bool) {
         self.status = status;
         if matches!(self.begin, Begin::Sent) {
             self.begin = Begin::Nothing;
@@ -167,8 +170,9 @@ impl TransactionState {
         // and without the guard's settings.
         if let Some(call) = self.call.as_ref().filter(|_| !self.is_open()) {
             self.begin = Begin::Deferred(call.clone());
-            // No tag has said how it ended, as when a `COMMIT` fails.
-            if self.work == Some(Work::Pending) {
+            self.endings += 1;
+            // No tag says so when a `COMMIT` fails.
+            if has_failed {
                 self.work = Some(Work::RolledBack);
             }
         }

@@ -149,8 +149,10 @@ impl DbError {
         let message = self.message();
         // Errors about constraints, transactions, locks and rights quote the name of an object.
         let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501"]) || self.position().is_some();
-        // A trigger that runs at the commit may use a parameter of any earlier statement.
-        let has_values = secrets.are_in_request() || (secrets.are_in_transaction() && self.where_().is_some());
+        // A trigger that runs at the commit may use a parameter of any earlier statement, and so may a `FETCH`.
+        let has_values = secrets.are_in_request()
+            || (secrets.are_in_transaction() && self.where_().is_some())
+            || secrets.is_one_quoted_in(message);
         let may_quote_value = if self.is_in_class(&["22"]) {
             // These are all about a value that was out of range or could not be read.
             true
@@ -161,11 +163,11 @@ impl DbError {
             (has_values && !quotes_name) || self.code() == SYNTAX_ERROR
         };
         match self.file() {
-            _ if !may_quote_value && quotes_name => message.into(),
-            // A cursor's `FETCH` has no parameters, and still uses those of its `DECLARE`.
-            _ if !may_quote_value => secrets.mask_values(message).into(),
+            _ if !may_quote_value => message.into(),
             Some("guc.c") => redact::all_but_setting(message, self.routine() == Some("parse_and_validate_value")),
-            _ if secrets.are_in_transaction() => redact::numbers(&secrets.mask_values(&redact::quoted(message))).into(),
+            _ if secrets.are_in_transaction() => {
+                redact::unquoted(&redact::quoted(message), self.is_in_class(&["22", "42", "0A"])).into()
+            }
             _ => redact::quoted(message),
         }
     }

@@ -1,7 +1,7 @@
 //! The parameters that a message from the server might repeat, and the message without them.
 //!
-//! PostgreSQL's own messages put most values in double quotes, but not all. A message from stored code, such as that of
-//! `RAISE`, can have one anywhere, and from any statement of the transaction. So both are compared with the values.
+//! PostgreSQL's own messages put a value in a few known places. A message from stored code, such as that of
+//! `RAISE`, can have one anywhere, and from any statement of the transaction, so it is compared with the values.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -52,6 +52,10 @@ impl Secrets {
 
     pub(super) fn are_in_transaction(&self) -> bool {
         self.is_partial || !self.values.is_empty()
+    }
+
+    pub(super) fn is_one_quoted_in(&self, message: &str) -> bool {
+        self.texts().any(|value| message.contains(&format!("\"{value}\"")))
     }
 
     /// The message with `?` for each value that it has in full.

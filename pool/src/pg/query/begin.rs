@@ -157,7 +157,7 @@ impl<'connection> TransactionBuilder<'connection> {
     /// rolls back and runs `work` again, up to 20 times, with a short random pause between them.
     ///
     /// Nothing else is retried, least of all a commit whose outcome is unknown, or work whose own SQL has
-    /// committed a part of it. Nor is a savepoint, since only a new transaction can get past a conflict.
+    /// ended the transaction. Nor is a savepoint, since only a new transaction can get past a conflict.
     ///
     /// ```no_run
     /// # async fn run(pool: pgweir::Pool, id: i64) -> Result<(), pgweir::Error> {
@@ -193,7 +193,9 @@ impl<'connection> TransactionBuilder<'connection> {
                 },
                 Err(error) => error,
             };
-            let is_worth_retrying = transaction.driver.transaction.is_worth_repeating() && !transaction.is_closed();
+            let driver = &transaction.driver;
+            let is_worth_retrying =
+                driver.transaction.is_worth_repeating() && !driver.request.may_commit_unseen() && !driver.is_closed();
             let Some(begin) = begin.clone().filter(|_| is_worth_retrying && attempt < MOST_ATTEMPTS) else {
                 return Err(error);
             };

@@ -23,12 +23,14 @@ pub struct Transaction<'connection> {
     connection: Held<'connection>,
     /// The quoted name, if this is a savepoint.
     savepoint: Option<String>,
+    /// The connection's count when this began. A savepoint is gone with the transaction that it was in.
+    endings: u64,
     ended: bool,
 }
 
 impl<'connection> Transaction<'connection> {
     pub(super) fn deferred(connection: Held<'connection>, begin: BeginCall) -> Self {
-        let mut transaction = Self { connection, savepoint: None, ended: true };
+        let mut transaction = Self { connection, savepoint: None, endings: 0, ended: true };
         transaction.begin_again(begin);
         transaction
     }
@@ -52,13 +54,13 @@ impl<'connection> Transaction<'connection> {
     }
 
     pub(super) async fn commit_in_place(&mut self) -> Result<(), Error> {
-        if self.driver.transaction.deferred_begin().is_none() {
+        if self.driver.transaction.deferred_begin().is_none() || self.is_closed() {
             self.settle().await?;
         }
         // With no transaction open, or with a failed one, the server would answer a `COMMIT` with no error.
         let refusal = match self.driver.transaction.work() {
             Some(Work::Prepared) => Some(Misuse::CommitAfterPrepare.into()),
-            Some(Work::Pending | Work::Committed) if !self.driver.transaction.has_failed() => None,
+            Some(Work::Sound) if !self.driver.transaction.has_failed() => None,
             _ => Some(Problem::RolledBack),
         };
         if let Some(problem) = refusal {
@@ -66,8 +68,8 @@ impl<'connection> Transaction<'connection> {
             self.settle().await?;
             return Err(Error::new(problem));
         }
-        // The server has seen no `BEGIN`, so there is nothing to commit.
-        if self.driver.transaction.deferred_begin().is_some() {
+        // There is nothing to commit if the server has seen no `BEGIN`.
+        if self.driver.transaction.deferred_begin().is_some() || self.is_lost_savepoint() {
             self.end();
             return Ok(());
         }
@@ -111,24 +113,28 @@ impl<'connection> Transaction<'connection> {
     pub(super) async fn at_savepoint(mut connection: Held<'connection>, name: &str) -> Result<Self, Error> {
         let name = escape_identifier(name);
         connection.batch_execute(&format!("SAVEPOINT {name}")).await?;
-        Ok(Self { connection, savepoint: Some(name), ended: false })
+        Ok(Self { endings: connection.driver.transaction.endings(), connection, savepoint: Some(name), ended: false })
     }
 
     pub(super) fn queue_rollback(&mut self) {
         if self.ended {
             return;
         }
-        let driver = &mut self.connection.driver;
+        let (is_lost, driver) = (self.is_lost_savepoint(), &mut self.connection.driver);
         match &self.savepoint {
             None => driver.queue_rollback("ROLLBACK", false),
-            // A savepoint is gone with the transaction that it was in.
             Some(_) if driver.transaction.deferred_begin().is_some() => {}
-            Some(_) if driver.transaction.work() == Some(Work::RolledBack) => {}
+            // All the work of the present transaction was done under it.
+            Some(_) if is_lost => driver.queue_rollback("ROLLBACK", false),
             Some(name) => {
                 driver.queue_rollback(&format!("ROLLBACK TO SAVEPOINT {name}; RELEASE SAVEPOINT {name}"), true)
             }
         }
         self.end();
+    }
+
+    fn is_lost_savepoint(&self) -> bool {
+        self.savepoint.is_some() && self.endings != self.driver.transaction.endings()
     }
 
     fn end(&mut self) {
