@@ -82,7 +82,8 @@ async fn a_raw_statement_takes_and_gives_bytes_and_leaves_the_same_text_alone() 
     let pool = Database::with(SCHEMA).await.pool(1);
     let mut lease = pool.acquire().await.unwrap();
     let mood = lease.type_oid("mood").await.unwrap();
-    assert_eq!(lease.type_oid("nothing").await.unwrap_err().code(), Some("42704"));
+    let error = lease.type_oid("\"it's missing\"").await.unwrap_err();
+    assert!(error.code() == Some("42704") && error.to_string().contains("it's missing"), "{error}");
     for keep in [false, true, true] {
         let raw = pgweir::Statement::raw(SQL, &[mood], keep);
         let row = lease.query_stream(&raw, &[&b"sad".as_slice()]).await.unwrap().try_next().await.unwrap().unwrap();

@@ -145,10 +145,14 @@ impl<'conn> TransactionBuilder<'conn> {
     }
 
     /// Runs `work` once in the transaction, and commits if it succeeds.
-    pub async fn run<T, E: From<Error>>(self, work: impl for<'a> Work<'a, Result<T, E>>) -> Result<T, E> {
-        let open = Open(self.1.levels.len(), self.start().await?);
-        let output = work(&mut *open.1).await?;
-        Ok(Connection::commit_transaction(open.1).await.map(|()| output)?)
+    pub async fn run<T, E: From<Error>, F: for<'a> Work<'a, Result<T, E>>>(self, work: F) -> Result<T, E> {
+        let outer = self.1.levels.len();
+        // However this ends, whatever it has left open is rolled back.
+        let mut open = scopeguard::guard(self.start().await?, |connection| {
+            while connection.levels.len() > outer && connection.end(Event::rollback_transaction).is_ok() {}
+        });
+        let output = work(&mut open).await?;
+        Ok(Connection::commit_transaction(&mut open).await.map(|()| output)?)
     }
 
     async fn start(self) -> QueryResult<&'conn mut Connection> {
@@ -157,15 +161,6 @@ impl<'conn> TransactionBuilder<'conn> {
         self.1.levels.push(Arc::new(Level::Transaction(transaction).into()));
         self.1.report(Event::begin_transaction);
         Ok(self.1)
-    }
-}
-
-/// Rolls back whatever is open above this many levels.
-struct Open<'conn>(usize, &'conn mut Connection);
-
-impl Drop for Open<'_> {
-    fn drop(&mut self) {
-        while self.1.levels.len() > self.0 && self.1.end(Event::rollback_transaction).is_ok() {}
     }
 }
 

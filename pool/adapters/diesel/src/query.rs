@@ -35,7 +35,7 @@ type Step<T> = for<'call> fn(Guard, &'call Statement, Params<'call>) -> BoxFutur
 
 impl Connection {
     fn run<T: 'static>(&mut self, query: &dyn QueryFragment<Pg>, send: Step<T>) -> BoxFuture<'_, QueryResult<T>> {
-        self.instrumentation.get_mut().on_connection_event(Event::start_query(&diesel::debug_query(&query)));
+        self.tell(Event::start_query(&diesel::debug_query(&query)));
         let (mut sql, mut binds, mut names) = <(PgQueryBuilder, RawBytesBindCollector<Pg>, TypeNames)>::default();
         let encoded = query.to_sql(&mut sql, &Pg).and(query.collect_binds(&mut binds, &mut names, &Pg));
         let (sql, keep) = (sql.finish(), encoded.and(query.is_safe_to_cache_prepared(&Pg)));
@@ -53,23 +53,22 @@ impl Connection {
                 send(connection, &Statement::raw(&sql, &oids, keep), &params).await.map_err(convert)
             };
             let outcome = outcome.await;
-            self.finish(&sql, outcome)
+            self.tell(Event::finish_query(&StrQueryHelper::new(&sql), outcome.as_ref().err()));
+            outcome
         })
     }
 
-    fn finish<T>(&mut self, sql: &str, result: QueryResult<T>) -> QueryResult<T> {
-        self.instrumentation
-            .get_mut()
-            .on_connection_event(Event::finish_query(&StrQueryHelper::new(sql), result.as_ref().err()));
-        result
+    fn tell(&mut self, event: Event<'_>) {
+        self.instrumentation.get_mut().on_connection_event(event);
     }
 }
 
 impl diesel_async::SimpleAsyncConnection for Connection {
     async fn batch_execute(&mut self, sql: &str) -> QueryResult<()> {
-        self.instrumentation.get_mut().on_connection_event(Event::start_query(&StrQueryHelper::new(sql)));
-        let outcome = self.lock().await.batch_execute(sql).await;
-        self.finish(sql, outcome.map_err(convert))
+        self.tell(Event::start_query(&StrQueryHelper::new(sql)));
+        let outcome = self.lock().await.batch_execute(sql).await.map_err(convert);
+        self.tell(Event::finish_query(&StrQueryHelper::new(sql), outcome.as_ref().err()));
+        outcome
     }
 }
 
@@ -91,11 +90,15 @@ impl diesel_async::AsyncConnectionCore for Connection {
 }
 
 /// `get_result` takes one row and drops the rest, but a statement can still fail, or be cancelled, until it ends.
-/// So a result of one row is read to its end first, and so is a write's.
+/// So a result of one row is read to its end first, and so is a write's. Any other may call a function that writes,
+/// so outside a transaction it is left to finish, unless its reader gets as far as the third row.
 async fn stream(connection: Guard, sql: &Statement, params: Params<'_>) -> Result<Rows<'static>, pgweir::Error> {
     let ahead = if sql.to_ascii_lowercase().contains("returning") { usize::MAX } else { 2 };
-    let mut rest = RowStream::on(connection, sql, params).await?;
+    let (commits, mut rest) = (!connection.in_transaction(), RowStream::on(connection, sql, params).await?);
     let first: Vec<_> = rest.by_ref().take(ahead).try_collect().await?;
+    let runtime = (commits && first.len() == ahead).then(tokio::runtime::Handle::current);
+    let unread = scopeguard::guard(rest, |rest| drop(runtime.map(|runtime| runtime.spawn(rest.count()))));
+    let rest = stream::iter([unread]).flat_map(scopeguard::ScopeGuard::into_inner);
     Ok(stream::iter(first).map(Ok).chain(rest.map_err(convert)).map_ok(Row).boxed())
 }
 

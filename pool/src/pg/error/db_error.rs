@@ -147,8 +147,8 @@ impl DbError {
 
     fn mask_message(&self, secrets: &Secrets) -> Cow<'_, str> {
         let message = self.message();
-        // Errors about constraints, transactions, locks and rights quote the name of an object.
-        let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501"]) || self.position().is_some();
+        // Errors about constraints, transactions, locks, rights and the protocol quote the name of an object.
+        let quotes_name = self.is_in_class(&["23", "25", "40", "55", "42501", "08P01"]) || self.position().is_some();
         // A trigger that runs at the commit may use a parameter of any earlier statement, and so may a `FETCH`.
         let has_values = secrets.are_in_request()
             || (secrets.are_in_transaction() && self.where_().is_some())

@@ -20,6 +20,7 @@ pub(crate) use connection::{Held, Home, Supplier};
 pub use copy::{CopyIn, CopyOut};
 pub(crate) use options::{Context, Options};
 pub use pipeline::{Pipeline, StatementResult};
+use postgres_protocol::escape::escape_literal;
 use postgres_protocol::message::backend::Message;
 use postgres_types::{Oid, Type};
 pub use stream::RowStream;
@@ -165,7 +166,8 @@ impl Connection {
         if let Some(oid) = self.statements.types.id_of(name) {
             return Ok(oid);
         }
-        let oid = self.query_one("SELECT $1::text::regtype::oid", &[&name]).await?.try_get(0)?;
+        // As a parameter, the name would be withheld from the error.
+        let oid = self.query_one(&format!("SELECT {}::regtype::oid", escape_literal(name)), &[]).await?.try_get(0)?;
         self.statements.types.remember_id(name, oid);
         Ok(oid)
     }

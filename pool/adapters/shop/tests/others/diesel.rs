@@ -182,6 +182,19 @@ async fn get_result_on_a_write_waits_for_its_commit_however_many_rows_it_has() {
 }
 
 #[tokio::test]
+async fn a_select_that_writes_is_not_cancelled_when_get_result_leaves_its_other_rows() {
+    let pool = pool(1).await;
+    let mut connection = pool.get().await.unwrap();
+    let schema = "create table notes (n int4);
+                  create function note(int4) returns text language sql
+                    as 'insert into notes values ($1) returning repeat(''x'', 20000) || pg_sleep(0.1)::text'";
+    connection.batch_execute(schema).await.unwrap();
+    text(&mut connection, "note(n) from generate_series(1, 9) n").await.unwrap();
+    drop(connection);
+    assert_eq!(pool.query("table notes", &[]).await.unwrap().len(), 9);
+}
+
+#[tokio::test]
 async fn an_error_prints_no_parameter_and_bad_sql_leaves_the_connection_usable() {
     let pool = pool(1).await;
     let mut connection = pool.get().await.unwrap();
