@@ -137,6 +137,7 @@ fn every_make_target_that_a_page_names_is_in_the_help() {
 fn each_folder_of_the_connection_uses_only_those_below_it() {
     let layers = [
         "clock",
+        "log",
         "config",
         "tls",
         "redact",
