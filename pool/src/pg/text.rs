@@ -69,6 +69,11 @@ pub(crate) fn partial_rollbacks(sql: &str) -> usize {
     redact::literals(sql).split(';').filter(is_partial).count()
 }
 
+/// Whether it names a function that takes an advisory lock for the session.
+pub(crate) fn names_session_lock(sql: &str) -> bool {
+    mentions(sql, "advisory_lock")
+}
+
 /// Whether it has this word anywhere, in any case.
 pub(crate) fn mentions(sql: &str, word: &str) -> bool {
     contains(sql.as_bytes(), word.as_bytes())

@@ -35,7 +35,7 @@ enum Begin {
     /// None is on its way. The server's own status says whether a transaction is open.
     #[default]
     Nothing,
-    Deferred(BeginCall),
+    Deferred,
     Sent,
     /// The transaction's statements must now fail too, or each would be committed by itself.
     Refused(DbError),
@@ -83,46 +83,45 @@ impl TransactionState {
 
     /// A guard has been made.
     pub fn begin(&mut self, call: BeginCall) {
-        let (begin, work) = (Begin::Deferred(call.clone()), Some(Work::Sound));
+        let (begin, work) = (Begin::Deferred, Some(Work::Sound));
         *self = Self { status: self.status, begin, work, call: Some(call), ..Self::default() };
     }
 
     /// The guard, or the borrower, is gone.
     pub fn end(&mut self) {
         (self.work, self.call) = (None, None);
-        if self.deferred_begin().is_some() {
+        if matches!(self.begin, Begin::Deferred) {
             self.begin = Begin::Nothing;
         }
     }
 
     pub fn deferred_begin(&self) -> Option<&BeginCall> {
-        if let Begin::Deferred(call) = &self.begin { Some(call) } else { None }
+        self.call.as_ref().filter(|_| matches!(self.begin, Begin::Deferred))
     }
 
     pub fn has_begin_to_send(&self) -> bool {
-        matches!(self.begin, Begin::Deferred(_) | Begin::Refused(_))
+        matches!(self.begin, Begin::Deferred | Begin::Refused(_))
     }
 
     pub(super) fn queue_begin(&mut self, outbox: &mut Outbox, secrets: &mut Secrets) -> Result<(), Error> {
-        match &self.begin {
-            Begin::Deferred(BeginCall { sql, settings }) => {
-                outbox.run_unnamed(sql, NO_ARGUMENTS, Owner::Begin);
-                for setting in settings {
-                    outbox.run_unnamed(SET_LOCAL, setting, Owner::Begin);
-                    secrets.add(setting);
-                }
-                self.begin = Begin::Sent;
-                Ok(())
-            }
-            Begin::Refused(error) => Err(Error::new(Problem::Server(error.clone()))),
-            Begin::Sent | Begin::Nothing => Ok(()),
+        if let Begin::Refused(error) = &self.begin {
+            return Err(Error::new(Problem::Server(error.clone())));
         }
+        if let Some(BeginCall { sql, settings }) = self.deferred_begin() {
+            outbox.run_unnamed(sql, NO_ARGUMENTS, Owner::Begin);
+            for setting in settings {
+                outbox.run_unnamed(SET_LOCAL, setting, Owner::Begin);
+                secrets.add(setting);
+            }
+            self.begin = Begin::Sent;
+        }
+        Ok(())
     }
 
     /// Gives up a `BEGIN` that is on its way. Returns whether the server may have a transaction to roll back.
     pub(super) fn withdraw_begin(&mut self, is_busy: bool) -> bool {
         match std::mem::take(&mut self.begin) {
-            Begin::Deferred(_) => false,
+            Begin::Deferred => false,
             Begin::Refused(_) => is_busy || self.is_open(),
             Begin::Sent | Begin::Nothing => true,
         }
@@ -168,8 +167,8 @@ impl TransactionState {
         }
         // The guard's own SQL has ended it. Another takes its place, or each later statement would commit by itself,
         // and without the guard's settings.
-        if let Some(call) = self.call.as_ref().filter(|_| !self.is_open()) {
-            self.begin = Begin::Deferred(call.clone());
+        if self.call.is_some() && !self.is_open() {
+            self.begin = Begin::Deferred;
             self.endings += 1;
             // No tag says so when a `COMMIT` fails.
             if has_failed {
