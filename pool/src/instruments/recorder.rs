@@ -184,7 +184,9 @@ impl Recorder {
             self.totals.hold_returned_in_sql += in_sql.duration();
             if !is_finished || watch.0.last_error() == LastError::Stopped {
                 sums.cut_short += 1;
-                return self.recent.last_cut = Some(self.histories.cut_short(&holding.borrower, in_sql, now));
+                let history = self.histories.get_mut(Origin::of(&holding.borrower));
+                history.cut_short(in_sql, now);
+                return self.recent.last_cut = Some(*history);
             }
             self.recent.last_finish = now;
         }

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 
 use pgweir_engine::{Moment, Nanos, Site};
 
-use crate::instruments::history::History;
+use crate::instruments::history::{History, UNUSUAL_TIMES};
 use crate::instruments::snapshot::{LeaseView, Snapshot, WaiterView};
 use crate::instruments::{Instruments, Watching};
 use crate::pg::driver::LastError;
 
 /// A task that is ready to run has done so within this time, unless it is being kept from running.
 const PROMPTLY: Nanos = Nanos::millis(10);
-/// A pause or a statement is unusual if it lasts this long, and this many times the longest from its line.
-const UNUSUAL: (Nanos, u64) = (Nanos::millis(500), 3);
+/// However quick its line is, a pause or a statement must last this long to be unusual.
+const UNUSUAL: Nanos = Nanos::millis(500);
 /// With nothing more to go by, this much silence is a leak or a hang.
 const TOO_LONG: Nanos = Nanos::seconds(3);
 
@@ -48,19 +48,19 @@ pub(in crate::instruments) fn roles(snapshot: &Snapshot, settings: &Instruments)
         Some(site) => Role::Nested(site),
         None if lease.quiet_for() <= usual_pause(lease) => Role::OtherWork,
         None if lease.quiet_for() >= lost_after(lease, snapshot, settings) => Role::Lost,
-        None if lease.quiet_for() >= UNUSUAL.0 => Role::Doubtful,
+        None if lease.quiet_for() >= UNUSUAL => Role::Doubtful,
         None => Role::OtherWork,
     };
     snapshot.leases.iter().zip(inner_waits(snapshot)).map(role).collect()
 }
 
 fn usual_pause(lease: &LeaseView) -> Nanos {
-    lease.history.longest.unwrap_or_default().pause.times(UNUSUAL.1).max(PROMPTLY)
+    lease.history.longest.unwrap_or_default().pause.times(UNUSUAL_TIMES).max(PROMPTLY)
 }
 
 /// When callers give up, no one statement gets old. So the time also counts from when its line last finished one.
 pub(super) fn is_stuck(line: &History, busy_since: Moment, now: Moment) -> bool {
-    let long = line.longest.map_or(TOO_LONG, |longest| longest.in_sql.times(UNUSUAL.1).max(UNUSUAL.0));
+    let long = line.longest.map_or(TOO_LONG, |longest| longest.in_sql.times(UNUSUAL_TIMES).max(UNUSUAL));
     now - busy_since.min(line.overrunning_since.unwrap_or(now)) >= long
 }
 
@@ -76,7 +76,7 @@ fn lost_after(lease: &LeaseView, Snapshot { status, waiters, .. }: &Snapshot, se
         threshold
     } else if lease.statements > 0 && lease.monitor.last_error() != LastError::None {
         // Error paths are where leases get lost.
-        threshold.min(UNUSUAL.0)
+        threshold.min(UNUSUAL)
     } else if lease.history.longest.is_none() && lease.statements > 0 && waiters.iter().any(came_with_it) {
         threshold.min(TOO_LONG)
     } else {
@@ -100,7 +100,7 @@ pub(in crate::instruments) fn inner_waits(snapshot: &Snapshot) -> Vec<Option<Sit
         };
         // One task serves all the requests of a kept-alive HTTP connection, so it may have leaked this lease
         // in an earlier one.
-        let is_left_behind = wait.since - lease.quiet_since > usual_pause(lease).max(UNUSUAL.0)
+        let is_left_behind = wait.since - lease.quiet_since > usual_pause(lease).max(UNUSUAL)
             || (lease.history.was_reclaimed && wait.site == lease.origin.site);
         (wait.since >= lease.since && !is_left_behind).then_some(wait.site)
     };
