@@ -1,5 +1,4 @@
-//! A stream's parameters. The generated code gives them as values that are not `Sync`, so a future that is `Send`
-//! cannot keep them while it waits. It keeps their bytes.
+//! A call's parameters. It may be [handed to a task](crate::call), which cannot borrow them, so it keeps their bytes.
 
 use std::sync::Arc;
 
@@ -20,6 +19,10 @@ impl Encoded {
         // Values that are too many are kept, for the connection to count.
         let types = statement.params().iter().chain(std::iter::repeat(&Type::UNKNOWN));
         params.into_iter().zip(types).map(|(value, sql_type)| Self::new(value.borrow_to_sql(), sql_type)).collect()
+    }
+
+    pub fn borrow(values: &[Self]) -> Vec<&(dyn ToSql + Sync)> {
+        values.iter().map(|value| value as _).collect()
     }
 
     fn new(value: &dyn ToSql, sql_type: &Type) -> Self {

@@ -1,11 +1,12 @@
 //! Transactions and savepoints. Each is one of pgweir's, and owns the lock on the handle that started it.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use futures_util::FutureExt;
 use pgweir::{Error, IsolationLevel};
 
-use crate::handle::{Handle, Holder, connection_of, lock};
+use crate::call::Latest;
+use crate::handle::{Handle, Holder, lock};
 
 /// An open transaction, or a savepoint within one. Dropping it rolls it back.
 pub type Transaction<'client> = Handle<Open<'client>>;
@@ -23,7 +24,7 @@ impl Drop for Open<'_> {
 /// The settings of a transaction that is about to start.
 #[derive(Debug)]
 #[must_use]
-pub struct TransactionBuilder<'client>(pgweir::TransactionBuilder<'static>, Open<'client>);
+pub struct TransactionBuilder<'client>(pgweir::TransactionBuilder<'static>, Arc<Latest>, Open<'client>);
 
 impl<Kind> Handle<Kind> {
     /// Starts a transaction, or a savepoint if this is one already.
@@ -33,8 +34,8 @@ impl<Kind> Handle<Kind> {
 
     /// The same, with an isolation level, an access mode or settings.
     pub fn build_transaction(&mut self) -> TransactionBuilder<'_> {
-        let holder = lock(&self.holder, self.last_stream.get_mut());
-        TransactionBuilder(pgweir::TransactionBuilder::on(holder.map(connection_of)), Open(PhantomData))
+        self.latest.make_way(None);
+        TransactionBuilder(pgweir::TransactionBuilder::on(lock(&self.holder)), self.latest.clone(), Open(PhantomData))
     }
 }
 
@@ -42,7 +43,7 @@ macro_rules! options {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         #[doc = concat!("See [`pgweir::TransactionBuilder::", stringify!($name), "`].")]
         pub fn $name(self, $($argument: $type),*) -> Self {
-            Self(self.0.$name($($argument),*), self.1)
+            Self(self.0.$name($($argument),*), self.1, self.2)
         }
     )*};
 }
@@ -57,7 +58,7 @@ impl<'client> TransactionBuilder<'client> {
 
     /// Starts the transaction.
     pub async fn start(self) -> Result<Transaction<'client>, Error> {
-        Ok(Handle::new(Holder::Transaction(self.0.start().await?), self.1))
+        Ok(Handle::new(Holder::Transaction(self.0.start().await?), self.1, self.2))
     }
 }
 
@@ -73,7 +74,8 @@ impl Transaction<'_> {
     }
 
     async fn end(self) -> pgweir::Transaction<'static> {
-        match std::mem::replace(&mut *self.holder().await, Holder::Ended) {
+        self.latest.make_way(None);
+        match std::mem::replace(&mut *self.holder.lock().await, Holder::Ended) {
             Holder::Transaction(transaction) => transaction,
             _ => unreachable!("only `start` makes a transaction, and only this ends one"),
         }

@@ -165,3 +165,73 @@ async fn a_call_takes_one_round_trip_on_a_new_lease_and_more_only_for_a_composit
     orders::by_id().bind(&client, &1).all().await.unwrap();
     assert_eq!((between - before, proxy.round_trips() - between), (2, 3));
 }
+
+async fn calls_run_inside_a_loop_over_buffered_calls() {
+    let pool = pool(1).await;
+    let mut client = pool.get().await.unwrap();
+    let transaction = client.transaction().await.unwrap();
+    let numbers = orders::numbers();
+    let work = async {
+        let call = async |last| match last % 3 {
+            0 => numbers.bind(&transaction, &last).all().await.map(|rows| rows.len() as i32),
+            1 => transaction.query_one("select $1::int4", &[&last]).await.map(|row| row.get(0)),
+            _ => transaction.batch_execute("select").await.map(|()| last),
+        };
+        let (mut calls, mut seen) = (pin!(futures_util::stream::iter(1..=200).map(call).buffered(8)), Vec::new());
+        while let Some(last) = calls.try_next().await.unwrap() {
+            seen.push((last, place(&transaction).await.unwrap()));
+        }
+        seen
+    };
+    assert_eq!(timeout(PATIENCE, work).await.unwrap(), Vec::from_iter((1..=200).zip(1..)));
+    transaction.commit().await.unwrap();
+    drop(client);
+    assert_eq!(count(&pool).await, 200);
+}
+
+#[tokio::test]
+async fn a_call_that_is_no_longer_polled_holds_up_no_other() {
+    calls_run_inside_a_loop_over_buffered_calls().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nor_does_it_on_several_threads() {
+    calls_run_inside_a_loop_over_buffered_calls().await;
+}
+
+#[tokio::test]
+async fn a_stream_that_outlives_its_transaction_holds_up_no_call_and_saves_no_write() {
+    let pool = pool(1).await;
+    let mut client = pool.get().await.unwrap();
+    let transaction = client.transaction().await.unwrap();
+    place(&transaction).await.unwrap();
+    let rows = transaction.query_raw("select generate_series(1, $1)", [50_000]).await.unwrap();
+    drop(transaction);
+    assert_eq!(timeout(PATIENCE, client.execute("table orders", &[])).await.unwrap().unwrap(), 0);
+    assert_eq!(rows.try_collect::<Vec<_>>().await.unwrap().len(), 50_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn joined_calls_of_a_prepared_statement_run_in_the_order_in_which_they_began() {
+    let pool = pool(1).await;
+    let client = pool.get().await.unwrap();
+    client.batch_execute("create sequence turns").await.unwrap();
+    let statement = client.prepare("select nextval('turns')").await.unwrap();
+    let turn = async |_| client.query_one(&statement, &[]).await.unwrap().get::<_, i64>(0);
+    assert_eq!(futures_util::future::join_all((0..500).map(turn)).await, Vec::from_iter(1..=500));
+}
+
+#[tokio::test]
+async fn a_call_outlasts_a_change_to_the_type_of_its_parameter() {
+    let pool = pool(2).await;
+    let client = pool.get().await.unwrap();
+    let id = place(&client).await.unwrap();
+    let old = orders::set_status().prepare(&client).await.unwrap();
+    let change = "alter type status rename to old_status; create type status as enum ('open', 'paid');
+                  alter table orders alter status drop default, alter status type status using status::text::status";
+    pool.batch_execute(change).await.unwrap();
+    assert_eq!(orders::set_status().bind(&client, &Status::paid, &id).await.unwrap(), 1);
+    assert_eq!(old.bind(&client, &Status::open, &id).await.unwrap(), 1);
+    let error = client.execute("select $1::int4", &[&"text"]).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Conversion && error.to_string().contains("$1"), "{error}");
+}
