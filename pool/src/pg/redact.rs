@@ -20,11 +20,7 @@ pub(crate) fn literals(mut sql: &str) -> String {
                 (up_to(&sql[..tag], tag), Some("?"))
             }
             '-' if sql.starts_with("--") => (up_to("\n", 0), Some(" ")),
-            // Comments nest, so the first `*/` may not be the end of one that holds another.
-            '/' if sql.starts_with("/*") => match up_to("*/", 2) {
-                end if sql[2..end].contains("/*") => (sql.len(), Some(" ")),
-                end => (end, Some(" ")),
-            },
+            '/' if sql.starts_with("/*") => (comment_length(sql), Some(" ")),
             _ => (word.max(first.len_utf8()), None),
         };
         shown.push_str(replacement.unwrap_or(&sql[..length]));
@@ -38,6 +34,19 @@ pub(crate) fn shortened(masked: &str) -> String {
     let mut line = masked.split_whitespace().collect::<Vec<_>>().join(" ");
     line.truncate(line.floor_char_boundary(120));
     line
+}
+
+/// Comments nest, so the first `*/` may not be the end.
+fn comment_length(sql: &str) -> usize {
+    let (mut depth, mut end) = (1, 2);
+    while depth > 0 && end < sql.len() {
+        (depth, end) = match sql.as_bytes()[end..] {
+            [b'/', b'*', ..] => (depth + 1, end + 2),
+            [b'*', b'/', ..] => (depth - 1, end + 2),
+            _ => (depth, end + 1),
+        };
+    }
+    end
 }
 
 fn string_length(sql: &str) -> usize {
@@ -104,7 +113,8 @@ mod tests {
             ("set local app.key = 's''3' -- c\n; select 4111.5e3, 0x1F", "set local app.key = ?  ; select ?, ?"),
             ("do $x$ s $$ ' $x$; select $$s$$, é", "do ?; select ?, é"),
             (r"select E's\' s', 's'", "select E?"),
-            ("select /* s */ 1 /* s /* s */ s */ 's'", "select   ?  "),
+            ("select /* s */ 1 /* s /* s */ s */ 's'", "select   ?   ?"),
+            ("select /* s /* s */ é", "select  "),
             ("alter role r password 'cut of", "alter role r password ?"),
             ("select $tag", "select ?"),
         ] {

@@ -63,10 +63,35 @@ pub(crate) fn partial_rollbacks(sql: &str) -> usize {
     if !mentions(sql, "rollback") {
         return 0;
     }
-    let is_partial = |statement: &&str| {
-        starts_with(statement, &["rollback"]) && words(statement).take(3).any(|word| is_among(word, &["to"]))
-    };
-    redact::literals(sql).split(';').filter(is_partial).count()
+    redact::literals(sql).split(';').filter(|statement| is_partial_rollback(statement)).count()
+}
+
+fn is_partial_rollback(statement: &str) -> bool {
+    starts_with(statement, &["rollback"]) && words(statement).take(3).any(|word| is_among(word, &["to"]))
+}
+
+pub(crate) fn ends_transaction(statement: &str) -> bool {
+    let has_two_phases = words(statement).nth(1).is_some_and(|word| is_among(word, &["transaction"]));
+    (starts_with(statement, &["commit", "end", "rollback", "abort"]) && !is_partial_rollback(statement))
+        || (starts_with(statement, &["prepare"]) && has_two_phases)
+}
+
+/// Whether a script ends its transaction, and then does more than begin another.
+pub(crate) fn goes_on_after_ending(script: &str) -> bool {
+    // A quote that follows a backslash may or may not end its string, so both readings are tried.
+    ["'", ""].iter().any(|quote| has_work_after_ending(&redact::literals(&script.replace("\\'", quote))))
+}
+
+fn has_work_after_ending(masked: &str) -> bool {
+    let mut is_in_body = false;
+    let mut statements = masked.split(';').filter(|statement| !statement.trim().is_empty());
+    let has_ended = statements.any(|statement| {
+        // The body of a `BEGIN ATOMIC` function is not quoted, and has an `END` of its own.
+        let mut pairs = words(statement).zip(words(statement).skip(1));
+        is_in_body |= pairs.any(|(one, next)| is_among(one, &["begin"]) && is_among(next, &["atomic"]));
+        ends_transaction(statement) && !std::mem::take(&mut is_in_body)
+    });
+    has_ended && statements.any(|statement| !starts_with(statement, &["begin", "start"]))
 }
 
 /// Whether it names a function that takes an advisory lock for the session.

@@ -301,3 +301,67 @@ async fn a_transactions_search_path_needs_no_quoting() {
         assert_eq!(value::<Vec<String>>(transaction, "select current_schemas(false)::text[]").await, expected);
     }
 }
+
+const TENANT: &str = "select current_setting('app.tenant')";
+
+#[tokio::test]
+async fn a_transactions_settings_reach_the_one_that_its_own_sql_opens() {
+    let mut database = Database::with(TABLE).await;
+    let pool = database.pool(1);
+    for end in
+        ["commit and chain", "END AND CHAIN;", "commit; begin", "commit; start transaction", "rollback and chain"]
+    {
+        for (is_script, commits) in [(true, true), (true, false), (end.contains(';'), true)] {
+            database.run("delete from t").await;
+            let mut transaction = pool.build_transaction().setting("app.tenant", "7").start().await.unwrap();
+            if is_script {
+                transaction.batch_execute(end).await.unwrap();
+                drop(transaction.savepoint("s").await.unwrap());
+            } else {
+                transaction.execute(end, &[]).await.unwrap();
+            }
+            transaction.execute(&format!("insert into t values (({TENANT})::int4)"), &[]).await.unwrap();
+            let is_stored =
+                if commits { transaction.commit().await.is_ok() } else { transaction.rollback().await.is_err() };
+            assert_eq!(is_stored, commits && !end.starts_with("rollback"), "{end}");
+            assert_eq!(database.value::<Vec<i32>>(CONTENTS).await, if is_stored { vec![7] } else { vec![] }, "{end}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn sql_that_would_go_on_without_the_transactions_settings_is_not_sent() {
+    let mut database = Database::with(TABLE).await;
+    let pool = database.pool(1);
+    let mut transaction = pool.build_transaction().setting("app.tenant", "7").start().await.unwrap();
+    transaction.execute("insert into t values (1)", &[]).await.unwrap();
+    for end in ["commit", "/* a */ END work", "abort", "rollback and chain", "commit; begin", "prepare transaction 'x'"]
+    {
+        let error =
+            transaction.batch_execute(&format!("select ';'; {end}; insert into t values (2)")).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("settings"), "{end}: {error}");
+    }
+    for lead in [r"select 'C:\'", r"select E'it\'s'", "/* a /* b */ ' */ select"] {
+        let error = transaction.batch_execute(&format!("{lead}; commit; insert into t values (2)")).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Usage, "{lead}");
+    }
+    let mut pipeline = transaction.pipeline().await.unwrap();
+    assert_eq!(pipeline.push("commit", &[]).await.unwrap_err().kind(), ErrorKind::Usage);
+    drop(pipeline);
+
+    let atomic = "create function f() returns int4 language sql begin atomic select 1; end; select f()";
+    let has_atomic =
+        value::<bool>(&mut transaction, "select current_setting('server_version_num')::int4 >= 140000").await;
+    let harmless = [
+        "savepoint s; rollback to s; select",
+        "do $$ begin null; end; $$; select '; commit; select' -- ; commit; select",
+        "prepare p as select; execute p",
+    ];
+    for script in harmless.into_iter().chain(has_atomic.then_some(atomic)) {
+        transaction.batch_execute(script).await.unwrap();
+    }
+    assert_eq!(value::<String>(&mut transaction, TENANT).await, "7");
+    assert_eq!(database.value::<Vec<i32>>(CONTENTS).await, [0; 0]);
+    transaction.batch_execute("insert into t values (3); commit; -- done").await.unwrap();
+    assert_eq!(database.value::<Vec<i32>>(CONTENTS).await, [1, 3]);
+}

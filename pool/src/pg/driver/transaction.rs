@@ -23,6 +23,8 @@ pub(crate) struct TransactionState {
     call: Option<BeginCall>,
     /// It rises each time that the guard's own SQL ends the transaction.
     endings: u64,
+    /// Its settings went with the transaction that its own SQL ended, and that SQL may have opened another.
+    owes_settings: bool,
     /// How many `ROLLBACK TO` the request has. Their tag is `ROLLBACK` too, though they end nothing.
     partial_rollbacks: usize,
     /// The last error was one that the same work might not meet if it were run again.
@@ -89,7 +91,7 @@ impl TransactionState {
 
     /// The guard, or the borrower, is gone.
     pub fn end(&mut self) {
-        (self.work, self.call) = (None, None);
+        (self.work, self.call, self.owes_settings) = (None, None, false);
         if matches!(self.begin, Begin::Deferred) {
             self.begin = Begin::Nothing;
         }
@@ -99,16 +101,23 @@ impl TransactionState {
         self.call.as_ref().filter(|_| matches!(self.begin, Begin::Deferred))
     }
 
+    pub fn has_settings(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| !call.settings.is_empty())
+    }
+
     pub fn has_begin_to_send(&self) -> bool {
-        matches!(self.begin, Begin::Deferred | Begin::Refused(_))
+        self.owes_settings || matches!(self.begin, Begin::Deferred | Begin::Refused(_))
     }
 
     pub(super) fn queue_begin(&mut self, outbox: &mut Outbox, secrets: &mut Secrets) -> Result<(), Error> {
         if let Begin::Refused(error) = &self.begin {
             return Err(Error::new(Problem::Server(error.clone())));
         }
-        if let Some(BeginCall { sql, settings }) = self.deferred_begin() {
-            outbox.run_unnamed(sql, NO_ARGUMENTS, Owner::Begin);
+        let (is_deferred, owes_settings) = (self.deferred_begin().is_some(), std::mem::take(&mut self.owes_settings));
+        if let Some(BeginCall { sql, settings }) = self.call.as_ref().filter(|_| is_deferred || owes_settings) {
+            if is_deferred {
+                outbox.run_unnamed(sql, NO_ARGUMENTS, Owner::Begin);
+            }
             for setting in settings {
                 outbox.run_unnamed(SET_LOCAL, setting, Owner::Begin);
                 secrets.add(setting);
@@ -146,7 +155,7 @@ impl TransactionState {
             b"COMMIT" => {}
             _ => return,
         }
-        self.endings += 1;
+        (self.endings, self.owes_settings) = (self.endings + 1, self.has_settings());
     }
 
     pub(super) fn note_error(&mut self, error: &DbError, owner: Owner) {

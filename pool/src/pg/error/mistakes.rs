@@ -77,6 +77,11 @@ pub(crate) enum Misuse {
     InsideRawTransaction,
     #[error("the transaction was prepared and is not committed yet; drop it, and run COMMIT PREPARED")]
     CommitAfterPrepare,
+    #[error(
+        "this would end the transaction and go on without its settings, so it was not sent; make the COMMIT or \
+         ROLLBACK the end of a script, and send the rest in another call"
+    )]
+    OutlivesSettings,
     #[error("it left a transaction open")]
     HookLeftTransaction,
     #[error(

@@ -82,6 +82,9 @@ impl Pipeline<'_> {
         }
         let is_on_rows = text::is_on_rows(sql.text());
         if !is_on_rows {
+            if self.connection.driver.transaction.has_settings() && text::ends_transaction(sql.text()) {
+                return Err(Error::new(Misuse::OutlivesSettings));
+            }
             // It may commit, or end the transaction.
             self.sync_commits = true;
             self.check_hints().await?;

@@ -13,7 +13,7 @@ use postgres_types::Type;
 
 use super::Connection;
 use crate::pg::driver::{BeginCall, Open, Reply};
-use crate::pg::error::{Error, Problem, check_parameter_limit, check_text};
+use crate::pg::error::{Error, Misuse, Problem, check_parameter_limit, check_text};
 use crate::pg::statements::{Call, Column, Params, Reading, Risk, Shape, Sql, Statement};
 use crate::pg::text;
 
@@ -184,6 +184,9 @@ impl Connection {
     /// dead session while it is still certain that the script has not run.
     pub(super) async fn start_script(&mut self, sql: &str) -> Result<(), Error> {
         check_text(sql)?;
+        if self.driver.transaction.has_settings() && text::goes_on_after_ending(sql) {
+            return Err(Error::new(Misuse::OutlivesSettings));
+        }
         let mut retry = self.begin_request(sql).await?;
         while self.has_preamble() || retry.replacements_left > 0 {
             match Box::pin(self.send_preamble()).await {
