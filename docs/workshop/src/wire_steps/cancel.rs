@@ -194,6 +194,11 @@ async fn a_closed_connection_can_be_closed(mut scene: Scene) {
     let fault = "A call had left in the middle of a COPY, so the connection is closed, though its socket is not, and \
                  the answer will never come. If is_closed(), cancel once and leave the loop without reading. Then \
                  write a Terminate, shut the socket down, and read until it closes.";
+    let goodbyes = scene.count_sent("Terminate");
     ended(connection.close(), "close", fault).await;
+    assert!(
+        soon(async || scene.count_sent("Terminate") > goodbyes).await,
+        "close sent no Terminate. Do not return early when is_closed(), since the backend may still be there. {fault}"
+    );
     expect_gone(&mut scene, backend, fault).await;
 }
