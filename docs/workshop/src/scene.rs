@@ -152,6 +152,13 @@ pub async fn skip(time: Duration) {
     tokio::time::resume();
 }
 
+/// Lets this much time pass with no timer going off on the way, so the housekeeper finds it all at one look.
+pub async fn leap(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }

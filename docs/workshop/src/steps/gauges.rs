@@ -29,7 +29,7 @@ async fn the_gauges_follow_each_acquire_and_release(scene: Scene) {
     let third = pool.borrow().await;
     pool.expect_gauges([2, 0, 2, 0], "The idle connection was lent again, so nothing new was opened.").await;
     drop((second, third));
-    pool.expect_gauges([0, 2, 2, 0], "Every lease has been dropped.").await;
+    pool.expect_gauges([0, 2, 2, 0], "Both leases were dropped. Keep every connection that comes back as idle.").await;
 }
 
 async fn waiting_counts_the_queue(scene: Scene) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::callers::served;
-use crate::scene::{PATIENCE, Scene, WHICH_CLOCK, seconds, skip, soon};
+use crate::scene::{PATIENCE, Scene, WHICH_CLOCK, leap, seconds, skip, soon};
 use crate::subject::AnyPool;
 use crate::track::tests;
 
@@ -127,12 +127,14 @@ async fn every_overdue_lease_gets_a_report_of_its_own(scene: Scene) {
     let (first, _second) = (pool.borrow().await, pool.borrow().await);
     drop(first);
     let _third = pool.borrow().await;
+    leap(seconds(61)).await;
     skip(seconds(125)).await;
     let reports = scene.leaks().len();
     assert!(
         reports == 2,
         "Two leases from one line are overdue, and there were {reports} reports. Keep a record of each lease, under a \
-         number that no other has had. Neither the line nor the count of records will do for that. {WHICH_CLOCK}"
+         number that no other has had. Neither the line nor the count of records will do for that. When several are \
+         overdue at one look, report them all. {WHICH_CLOCK}"
     );
     let _fourth = pool.borrow().await;
     skip(seconds(125)).await;

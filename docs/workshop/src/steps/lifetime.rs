@@ -1,7 +1,7 @@
 //! Step 6: `max_lifetime`, and validation.
 
 use super::callers::Line;
-use crate::scene::{PING_AFTER, REPLY_TIMEOUT, SHOULD_WORK, Scene, WHICH_CLOCK, run, seconds, skip, soon};
+use crate::scene::{PING_AFTER, REPLY_TIMEOUT, SHOULD_WORK, Scene, WHICH_CLOCK, leap, run, seconds, skip, soon};
 use crate::subject::AnyPool;
 use crate::track::tests;
 
@@ -66,17 +66,24 @@ async fn a_connection_that_died_while_idle_is_replaced(mut scene: Scene) {
 
 async fn a_ping_is_sent_only_after_a_quiet_spell_and_has_a_deadline(scene: Scene) {
     let pool = scene.pool(1);
-    let lease = pool.borrow().await;
-    skip(2 * PING_AFTER).await;
-    drop(lease);
-    pool.expect_gauges([0, 1, 1, 0], "The only lease was dropped.").await;
-    scene.network.freeze();
-    let fault = "The connection had only just been released, so it needed no ping. The test had silenced it to see \
-                 whether you would send one. Measure ping_after from the last release.";
-    let lease = pool.borrow_or(fault).await;
-    scene.network.thaw();
-    drop(lease);
-    pool.expect_gauges([0, 1, 1, 0], "The only lease was dropped.").await;
+    // From step 7 on, a lease that has run SQL comes back by another way than one that has not.
+    for runs_sql in [false, true] {
+        let mut lease = pool.borrow().await;
+        if runs_sql {
+            run(&mut lease, "select 1", SHOULD_WORK).await;
+        }
+        skip(2 * PING_AFTER).await;
+        drop(lease);
+        pool.expect_gauges([0, 1, 1, 0], "The only lease was dropped.").await;
+        scene.network.freeze();
+        let fault = "The connection had only just been released, so it needed no ping. The test had silenced it to see \
+                     whether you would send one. Measure ping_after from the last release, and note the time of every \
+                     release, whether or not its borrower ran SQL.";
+        let lease = pool.borrow_or(fault).await;
+        scene.network.thaw();
+        drop(lease);
+        pool.expect_gauges([0, 1, 1, 0], "The only lease was dropped.").await;
+    }
 
     scene.network.freeze();
     skip(PING_AFTER + seconds(1)).await;
@@ -108,10 +115,9 @@ async fn callers_who_leave_during_a_ping_are_not_stuck_with_a_dead_connection(sc
 
 async fn a_connection_is_replaced_at_max_lifetime_but_never_under_a_borrower(scene: Scene) {
     let pool = scene.pool_with(1, |config| config.max_lifetime = seconds(100));
-    let lease = pool.borrow().await;
-    let backend = lease.backend_pid();
+    let backend = leave_one_idle(&pool).await;
+    // Longer than `ping_after`, so the connection is pinged before its second loan.
     skip(seconds(70)).await;
-    drop(lease);
     let mut lease = pool.borrow().await;
     assert!(lease.backend_pid() == backend, "max_lifetime is 100 s, and a connection was replaced after 70 s.");
     skip(seconds(40)).await;
@@ -122,7 +128,8 @@ async fn a_connection_is_replaced_at_max_lifetime_but_never_under_a_borrower(sce
     assert!(
         lease.backend_pid() != backend,
         "max_lifetime is 100 s, and a connection that was opened 110 s ago went to a waiter. Age runs from the \
-         connect, and a busy pool's connections are never idle, so check it each time you lend. {WHICH_CLOCK}"
+         connect, and neither a ping nor a release starts it again. A busy pool's connections are never idle, so check \
+         the age each time you lend. {WHICH_CLOCK}"
     );
     pool.expect_gauges([1, 0, 1, 0], "An old connection was replaced. Lower total when you retire one.").await;
     pool.expect_no_room(KEEPS_ITS_PERMIT).await;
@@ -132,10 +139,7 @@ async fn an_idle_connection_is_closed_at_max_lifetime(scene: Scene) {
     let pool = scene.pool_with(2, |config| config.max_lifetime = seconds(100));
     drop((pool.borrow().await, pool.borrow().await));
     pool.expect_gauges([0, 2, 2, 0], "Both leases were dropped.").await;
-    // In one leap, so that the housekeeper finds both at the same look.
-    tokio::time::pause();
-    tokio::time::advance(seconds(101)).await;
-    tokio::time::resume();
+    leap(seconds(101)).await;
     skip(seconds(104)).await;
     assert!(
         soon(async || scene.network.open() == 0).await,
@@ -157,7 +161,8 @@ async fn a_young_connection_is_kept_among_old_ones(scene: Scene) {
     pool.expect_gauges([0, 3, 3, 0], "Three leases were dropped, and no connection had reached max_lifetime.").await;
     skip(seconds(155)).await;
     let fault = "max_lifetime is 200 s. Three idle connections are 305, 155 and 305 s old, in the order in which they \
-                 came back. The idle list is not in order of age, so look at each, and retire only the old ones.";
+                 came back. The idle list is not in order of age, so look at each, and retire only the old ones. \
+                 Measure age from the connect, and not from the last release.";
     pool.expect_gauges([0, 1, 1, 0], fault).await;
 }
 
