@@ -85,9 +85,8 @@ impl Default for Batcher {
 
 impl Batcher {
     pub(super) fn learn(&self, sql: &str, took: Duration) {
-        // Anything but a query might be a `COMMIT`, which would end the batch's read-only transaction. An advisory
-        // lock would last until the end of the batch.
-        if !text::is_query(sql) || text::names_session_lock(sql) || sql.len() > MOST_BYTES {
+        // Anything but a query might be a `COMMIT`, which would end the batch's read-only transaction.
+        if !text::is_query(sql) || sql.len() > MOST_BYTES {
             return;
         }
         let mut all = self.known.lock();

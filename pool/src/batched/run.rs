@@ -1,7 +1,7 @@
 //! Runs reads so that none can affect another, or leave anything in the session.
 //!
 //! ```text
-//! BEGIN READ ONLY; SAVEPOINT s;  read; ROLLBACK TO s;  read; ROLLBACK TO s; ...  ROLLBACK
+//! BEGIN READ ONLY; SAVEPOINT s;  read; ROLLBACK TO s; unlock;  read; ROLLBACK TO s; unlock; ...  ROLLBACK
 //! ```
 //!
 //! All of it is one write with one Sync. Reads with the same text share one parse. That parse is made
@@ -21,6 +21,8 @@ use crate::{Connection, Error, Lease, Params, Pipeline, Statement};
 
 /// A batch that takes longer than this, and a few round trips, has met a slow read.
 const STALL: Duration = Duration::from_millis(100);
+/// Its own, `UNDO_READ`'s and `UNLOCK`'s.
+const RESULTS_PER_READ: usize = 3;
 
 /// One of the statements that go around the reads.
 struct Fence(LazyLock<Call>);
@@ -102,16 +104,17 @@ enum Round {
 async fn round(lease: &mut Lease, reads: &mut VecDeque<Read>) -> Round {
     reads.retain(|read| !read.answer.is_closed());
     let (started, sent) = (Instant::now(), reads.len());
-    // After a read has failed, the last round's transaction is still open.
-    let opening = if lease.in_transaction() { &[&ROLLBACK, &BEGIN, &SAVEPOINT][..] } else { &[&BEGIN, &SAVEPOINT] };
+    // After a read has failed, the last round's transaction is still open, and its locks are still held.
+    let opening =
+        if lease.in_transaction() { &[&ROLLBACK, &UNLOCK, &BEGIN, &SAVEPOINT][..] } else { &[&BEGIN, &SAVEPOINT] };
     let (results, outcome) = match queue_all(lease, opening, reads).await {
         Ok(pipeline) => pipeline.finish_with_partial_results().await,
         Err(error) => (Vec::new(), Err(error)),
     };
-    // The results are those of the opening, and then two for each read: its own and its undoing's.
+    // The results are those of the opening, and then each read's, followed by those of its fences.
     let failed_at = results.len().checked_sub(opening.len());
     let each_took = time_in_server(lease, started) / sent.max(1) as u32;
-    for result in results.into_iter().skip(opening.len()).step_by(2).take(sent) {
+    for result in results.into_iter().skip(opening.len()).step_by(RESULTS_PER_READ).take(sent) {
         let Some(read) = reads.pop_front() else { break };
         read.known.took(each_took);
         // In a failed transaction no type can be looked up.
@@ -120,7 +123,7 @@ async fn round(lease: &mut Lease, reads: &mut VecDeque<Read>) -> Round {
         }
     }
     let Err(error) = outcome else { return Round::Ended };
-    let is_a_reads_fault = error.is_from_server() && failed_at == Some(2 * (sent - reads.len()));
+    let is_a_reads_fault = error.is_from_server() && failed_at == Some(RESULTS_PER_READ * (sent - reads.len()));
     let Some(read) = reads.pop_front().filter(|_| is_a_reads_fault) else {
         log!(debug, %error, "a batch failed, so its reads will be sent alone");
         return Round::CannotGoOn;
@@ -150,9 +153,9 @@ async fn queue_all<'lease>(
         let is_parsed = is_same_text && last.is_some_and(|last| read.call.can_share_parse_with(&last.call));
         pipeline.queue(&read.known.sql, &read.call, is_parsed)?;
         UNDO_READ.queue(&mut pipeline)?;
+        UNLOCK.queue(&mut pipeline)?;
         last = Some(read);
     }
-    UNLOCK.queue(&mut pipeline)?;
     ROLLBACK.queue(&mut pipeline)?;
     Ok(pipeline)
 }

@@ -94,11 +94,6 @@ fn has_work_after_ending(masked: &str) -> bool {
     has_ended && statements.any(|statement| !starts_with(statement, &["begin", "start"]))
 }
 
-/// Whether it names a function that takes an advisory lock for the session.
-pub(crate) fn names_session_lock(sql: &str) -> bool {
-    mentions(sql, "advisory_lock")
-}
-
 /// Whether it has this word anywhere, in any case.
 pub(crate) fn mentions(sql: &str, word: &str) -> bool {
     contains(sql.as_bytes(), word.as_bytes())

@@ -238,3 +238,14 @@ async fn a_read_never_finds_an_advisory_lock_that_another_has_named() {
     };
     assert_eq!(tokio::join!(reads, release).0, [false; 3]);
 }
+
+#[tokio::test]
+async fn a_read_never_finds_an_advisory_lock_that_another_took_inside_a_function() {
+    let pool = pool_of_one(&Database::with(SCHEMA).await).await;
+    let is_held = "select pg_advisory_unlock(7)";
+    let takes_and_fails = "select 1 / (pg_try_advisory_lock(7)::int4 - 1)";
+    let reads = together(&pool, &["select pg_try_advisory_lock(7)", is_held, takes_and_fails, is_held]).await;
+    assert_eq!(reads[0].as_ref().unwrap().get::<_, &str>(1), reads[1].as_ref().unwrap().get::<_, &str>(1));
+    assert_eq!(reads[2].as_ref().unwrap_err().code(), Some("22012"));
+    assert_eq!([0, 1, 3].map(|index| answer(&reads[index])), ["true", "false", "false"]);
+}

@@ -73,7 +73,7 @@ impl Reuse {
     pub fn note_statement(&mut self, sql: &str) {
         let used = self.used.get_or_insert_default();
         if self.policy != Policy::Keep {
-            used.took_lock |= text::names_session_lock(sql);
+            used.took_lock |= text::mentions(sql, "advisory_lock");
             used.set_seed |= text::mentions(sql, "seed");
         }
     }
