@@ -44,8 +44,9 @@ pub(super) async fn poolers_goodbye(scene: &mut Scene) -> Result<Outcome> {
     until_blocked(scene, 1, &mut write).await?;
     scene.proxy.drain();
     scene.observer.batch_execute(OPEN_GATE).await?;
-    let told = write.await.map_or_else(|error| format!("\"{error}\""), |_| "that it succeeded".to_owned());
+    // The caller goes on only after the commit. A pool that cancels what it has lost could otherwise stop the write.
     scene.time_until_none("state = 'active'", Duration::MAX).await?;
+    let told = write.await.map_or_else(|error| format!("\"{error}\""), |_| "that it succeeded".to_owned());
     let stored: i64 = scene.observer.query_one("select count(*) from orders", &[]).await?.get(0);
 
     // The idle connections were told too. Meeting one before the news is read is the first fault, and not this one.
