@@ -62,7 +62,7 @@ fn finding(sweep: &Sweep, formula: usize) -> (String, String) {
     let cause = match sweep.workload.kind {
         Kind::Contended => {
             "Connections beyond what the database can run only queue inside it, and behind one lock they slow each \
-             other down, so the formula beats double and a smaller pool is better still."
+             other down, so the formula beats double and a smaller pool can do as well."
                 .to_owned()
         }
         Kind::CpuBound | Kind::UsersOwn => format!(
