@@ -126,8 +126,8 @@ pub(crate) enum Problem {
     #[error("the statement did not finish within {} of the call, counting the wait: {shortage}", Rounded(*.limit))]
     Deadline { limit: Duration, error: Option<DbError>, shortage: Arc<dyn Shortage> },
     #[error(
-        "no answer on a new connection within {}, so the server or the network is down, or a pooler has no backend \
-         free: {shortage}",
+        "no answer on a new connection within {}. If that is time enough, then the server or the network is down, or \
+         a pooler has no backend free: {shortage}",
         Rounded(*.limit)
     )]
     Unanswered { limit: Duration, shortage: Arc<dyn Shortage> },
