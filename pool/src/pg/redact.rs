@@ -2,27 +2,46 @@
 
 use std::borrow::Cow;
 
+/// What a backslash means in a string that has no `E` before it. `standard_conforming_strings` decides that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backslash {
+    Ordinary,
+    Escape,
+    /// A string with one before a quote may or may not end there, so it is taken never to end.
+    Unknown,
+}
+
 /// SQL with `?` in place of each string and number, and without its comments.
 ///
 /// The text may have been cut off anywhere. Whatever is left open hides all that follows.
-pub(crate) fn literals(mut sql: &str) -> String {
+pub(crate) fn literals(sql: &str) -> String {
+    literals_given(sql, Backslash::Unknown)
+}
+
+/// Like [`literals`], for a session whose strings are known to be read in this way.
+pub(crate) fn literals_given(mut sql: &str, backslash: Backslash) -> String {
     let is_in_word = |character: char| character.is_alphanumeric() || character == '_' || character == '$';
     let mut shown = String::with_capacity(sql.len());
+    let mut has_e = false;
     while let Some(first) = sql.chars().next() {
         let word = sql.find(|character| !is_in_word(character)).unwrap_or(sql.len());
         let up_to = |end: &str, from: usize| sql[from..].find(end).map_or(sql.len(), |at| from + at + end.len());
         let (length, replacement) = match first {
-            '\'' => (string_length(sql), Some("?")),
+            '\'' if has_e && backslash == Backslash::Ordinary => (string_length(sql, Backslash::Escape), Some("?")),
+            '\'' => (string_length(sql, backslash), Some("?")),
             '"' => (up_to("\"", 1), None),
             '0'..='9' => (sql.find(|next| !is_in_word(next) && next != '.').unwrap_or(sql.len()), Some("?")),
             '$' if !sql[1..].starts_with(|next: char| next.is_ascii_digit()) => {
                 let tag = up_to("$", 1);
                 (up_to(&sql[..tag], tag), Some("?"))
             }
-            '-' if sql.starts_with("--") => (up_to("\n", 0), Some(" ")),
+            '-' if sql.starts_with("--") => (sql.find(['\n', '\r']).map_or(sql.len(), |at| at + 1), Some(" ")),
             '/' if sql.starts_with("/*") => (comment_length(sql), Some(" ")),
             _ => (word.max(first.len_utf8()), None),
         };
+        // A string can go on in another pair of quotes on the next line, and its `E` then covers that too.
+        let may_go_on = first == '\'' || first.is_whitespace() || sql.starts_with("--");
+        has_e = sql.starts_with("E'") || sql.starts_with("e'") || (has_e && may_go_on);
         shown.push_str(replacement.unwrap_or(&sql[..length]));
         sql = &sql[length..];
     }
@@ -49,16 +68,16 @@ fn comment_length(sql: &str) -> usize {
     end
 }
 
-fn string_length(sql: &str) -> usize {
-    let mut end = 0;
-    while sql[end..].starts_with('\'') {
-        match sql[end + 1..].find('\'') {
-            // Whether a backslash escapes the quote depends on the session's settings.
-            Some(at) if !sql[..end + 1 + at].ends_with('\\') => end += at + 2,
-            _ => return sql.len(),
-        }
+fn string_length(sql: &str, backslash: Backslash) -> usize {
+    let mut end = 1;
+    loop {
+        end += match (&sql.as_bytes()[end..], backslash) {
+            ([], _) | ([b'\\', b'\'', ..], Backslash::Unknown) => return sql.len(),
+            ([b'\'', b'\'', ..], _) | ([b'\\', _, ..], Backslash::Escape) => 2,
+            ([b'\'', ..], _) => return end + 1,
+            _ => 1,
+        };
     }
-    end
 }
 
 /// Whether the server puts values in these, in any of its languages.

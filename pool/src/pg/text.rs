@@ -1,6 +1,6 @@
 //! The little that is read from a statement's text. SQL is never parsed here, so each answer errs on the safe side.
 
-use crate::pg::redact;
+use crate::pg::redact::{self, Backslash};
 
 const QUERIES: [&str; 4] = ["select", "with", "values", "table"];
 const WRITES: [&str; 4] = ["insert", "update", "delete", "merge"];
@@ -59,11 +59,11 @@ pub(crate) fn is_one_statement(sql: &str) -> bool {
 }
 
 /// How many of its statements are a `ROLLBACK TO` a savepoint.
-pub(crate) fn partial_rollbacks(sql: &str) -> usize {
+pub(crate) fn partial_rollbacks(sql: &str, backslash: impl FnOnce() -> Backslash) -> usize {
     if !mentions(sql, "rollback") {
         return 0;
     }
-    redact::literals(sql).split(';').filter(|statement| is_partial_rollback(statement)).count()
+    redact::literals_given(sql, backslash()).split(';').filter(|statement| is_partial_rollback(statement)).count()
 }
 
 fn is_partial_rollback(statement: &str) -> bool {
@@ -78,8 +78,9 @@ pub(crate) fn ends_transaction(statement: &str) -> bool {
 
 /// Whether a script ends its transaction, and then does more than begin another.
 pub(crate) fn goes_on_after_ending(script: &str) -> bool {
-    // A quote that follows a backslash may or may not end its string, so both readings are tried.
-    ["'", ""].iter().any(|quote| has_work_after_ending(&redact::literals(&script.replace("\\'", quote))))
+    // The transaction's settings may not have been sent yet, and they could change what a backslash means.
+    let mut readings = [Backslash::Ordinary, Backslash::Escape].into_iter();
+    readings.any(|backslash| has_work_after_ending(&redact::literals_given(script, backslash)))
 }
 
 fn has_work_after_ending(masked: &str) -> bool {

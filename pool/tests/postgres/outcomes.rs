@@ -100,6 +100,9 @@ async fn commit_is_ok_only_if_the_work_is_stored_whatever_the_transactions_own_s
         (&["commit and chain"], true),
         (&["savepoint s", "select 1 / 0", "-- undo\nROLLBACK WORK TO SAVEPOINT s"], true),
         (&["savepoint s; rollback to s; rollback to s"], true),
+        (&[r"savepoint s; select 'C:\', E'C:\\', E'it\'s'; rollback to s"], true),
+        (&["set local standard_conforming_strings = off", r"savepoint s; select 'it\'s'; rollback to s"], true),
+        (&[r"select E'\'; rollback to s'; rollback and chain"], false),
     ] {
         database.run("delete from t").await;
         let mut transaction = lease.transaction().await.unwrap();
@@ -341,7 +344,16 @@ async fn sql_that_would_go_on_without_the_transactions_settings_is_not_sent() {
             transaction.batch_execute(&format!("select ';'; {end}; insert into t values (2)")).await.unwrap_err();
         assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("settings"), "{end}: {error}");
     }
-    for lead in [r"select 'C:\'", r"select E'it\'s'", "/* a /* b */ ' */ select"] {
+    for lead in [
+        r"select 'C:\'",
+        r"select E'it\'s'",
+        r"select e'C:\\'",
+        r"select E'it\'s', 'C:\'",
+        r"select name'C:\', E'é\é\''",
+        "select E'one string' -- on two lines\n 'it\\'s', 'C:\\'",
+        "select -- a line can end in a carriage return\r",
+        "/* a /* b */ ' */ select",
+    ] {
         let error = transaction.batch_execute(&format!("{lead}; commit; insert into t values (2)")).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Usage, "{lead}");
     }
@@ -356,6 +368,7 @@ async fn sql_that_would_go_on_without_the_transactions_settings_is_not_sent() {
         "savepoint s; rollback to s; select",
         "do $$ begin null; end; $$; select '; commit; select' -- ; commit; select",
         "prepare p as select; execute p",
+        r"select E'\'; commit; select \''",
     ];
     for script in harmless.into_iter().chain(has_atomic.then_some(atomic)) {
         transaction.batch_execute(script).await.unwrap();

@@ -9,6 +9,7 @@ use postgres_protocol::message::backend::{NotificationResponseBody, ParameterSta
 
 use crate::pg::error::sqlstate::READ_ONLY_SQL_TRANSACTION;
 use crate::pg::error::{DbError, Error, Loss, Problem, Violation};
+use crate::pg::redact::Backslash;
 
 /// A payload is at most 8,000 bytes, so this is at most 32 MiB.
 const MOST_UNREAD: usize = 4_096;
@@ -98,6 +99,14 @@ impl Session {
     /// PgBouncer's console is no database. It has no catalog to ask and no session to reset.
     pub fn is_console(&self) -> bool {
         self.parameter("server_version").is_some_and(|version| version.ends_with("/bouncer"))
+    }
+
+    pub fn backslash(&self) -> Backslash {
+        if self.parameter("standard_conforming_strings") == Some("off") {
+            Backslash::Escape
+        } else {
+            Backslash::Ordinary
+        }
     }
 
     pub fn residue(&self) -> Residue {

@@ -27,7 +27,7 @@ impl Driver {
     /// Notes a statement of the caller's. The statements of a pipeline share the span of the first.
     pub fn begin_statement(&mut self, sql: &str) {
         self.monitor.set_statement(sql);
-        self.transaction.note_statement(sql);
+        self.transaction.note_statement(sql, &self.session);
         self.trace.running.get_or_insert_with(|| (self.trace.tracer.begin(&self.monitor), self.monitor.busy_total()));
     }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
+use super::session::Session;
 use crate::pg::error::sqlstate::{DEADLOCK_DETECTED, IN_FAILED_SQL_TRANSACTION, SERIALIZATION_FAILURE};
 use crate::pg::error::{DbError, Error, Problem, Secrets};
 use crate::pg::text;
@@ -140,9 +141,9 @@ impl TransactionState {
         self.partial_rollbacks = 0;
     }
 
-    pub(super) fn note_statement(&mut self, sql: &str) {
+    pub(super) fn note_statement(&mut self, sql: &str, session: &Session) {
         if self.work.is_some() {
-            self.partial_rollbacks += text::partial_rollbacks(sql);
+            self.partial_rollbacks += text::partial_rollbacks(sql, || session.backslash());
         }
     }
 
