@@ -24,7 +24,6 @@ pub struct Connection {
     keeps_statements: bool,
 }
 
-#[derive(Debug)]
 enum Level {
     Lease(Lease),
     Unpooled(Box<pgweir::Connection>),

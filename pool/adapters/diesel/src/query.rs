@@ -6,6 +6,7 @@ use diesel::query_builder::bind_collector::RawBytesBindCollector;
 use diesel::query_builder::{AsQuery, QueryBuilder, QueryFragment};
 use diesel::result::{DatabaseErrorInformation, DatabaseErrorKind, Error, QueryResult, SqlState};
 use diesel::row::{PartialRow, RowIndex, RowSealed};
+use diesel_async::{AsyncConnection, AsyncConnectionCore, SimpleAsyncConnection};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use pgweir::{ErrorKind, Params, RowStream, Statement};
@@ -35,7 +36,7 @@ type Step<T> = for<'call> fn(Guard, &'call Statement, Params<'call>) -> BoxFutur
 
 impl Connection {
     fn run<T: 'static>(&mut self, query: &dyn QueryFragment<Pg>, send: Step<T>) -> BoxFuture<'_, QueryResult<T>> {
-        self.tell(Event::start_query(&diesel::debug_query(&query)));
+        self.instrumentation().on_connection_event(Event::start_query(&diesel::debug_query(&query)));
         let (mut sql, mut binds, mut names) = <(PgQueryBuilder, RawBytesBindCollector<Pg>, TypeNames)>::default();
         let encoded = query.to_sql(&mut sql, &Pg).and(query.collect_binds(&mut binds, &mut names, &Pg));
         let (sql, keep) = (sql.finish(), encoded.and(query.is_safe_to_cache_prepared(&Pg)));
@@ -52,27 +53,24 @@ impl Connection {
                 let params: Vec<_> = binds.binds.iter().map(|bytes| bytes as _).collect();
                 send(connection, &Statement::raw(&sql, &oids, keep), &params).await.map_err(convert)
             };
-            let outcome = outcome.await;
-            self.tell(Event::finish_query(&StrQueryHelper::new(&sql), outcome.as_ref().err()));
+            let (outcome, text) = (outcome.await, StrQueryHelper::new(&sql));
+            self.instrumentation().on_connection_event(Event::finish_query(&text, outcome.as_ref().err()));
             outcome
         })
     }
-
-    fn tell(&mut self, event: Event<'_>) {
-        self.instrumentation.get_mut().on_connection_event(event);
-    }
 }
 
-impl diesel_async::SimpleAsyncConnection for Connection {
+impl SimpleAsyncConnection for Connection {
     async fn batch_execute(&mut self, sql: &str) -> QueryResult<()> {
-        self.tell(Event::start_query(&StrQueryHelper::new(sql)));
+        let text = StrQueryHelper::new(sql);
+        self.instrumentation().on_connection_event(Event::start_query(&text));
         let outcome = self.lock().await.batch_execute(sql).await.map_err(convert);
-        self.tell(Event::finish_query(&StrQueryHelper::new(sql), outcome.as_ref().err()));
+        self.instrumentation().on_connection_event(Event::finish_query(&text, outcome.as_ref().err()));
         outcome
     }
 }
 
-impl diesel_async::AsyncConnectionCore for Connection {
+impl AsyncConnectionCore for Connection {
     type ExecuteFuture<'conn, 'query> = BoxFuture<'conn, QueryResult<usize>>;
     type LoadFuture<'conn, 'query> = BoxFuture<'conn, QueryResult<Rows<'conn>>>;
     type Stream<'conn, 'query> = Rows<'conn>;
@@ -90,15 +88,20 @@ impl diesel_async::AsyncConnectionCore for Connection {
 }
 
 /// `get_result` takes one row and drops the rest, but a statement can still fail, or be cancelled, until it ends.
-/// So a result of one row is read to its end first, and so is a write's. Any other may call a function that writes,
-/// so outside a transaction it is left to finish, unless its reader gets as far as the third row.
+/// diesel does not say which call it is serving, so a write's rows are read to their end first, and so are any others
+/// that fit in 64 KiB. More are streamed, and outside a transaction are left to finish if only one row is read.
 async fn stream(connection: Guard, sql: &Statement, params: Params<'_>) -> Result<Rows<'static>, pgweir::Error> {
-    let ahead = if sql.to_ascii_lowercase().contains("returning") { usize::MAX } else { 2 };
+    let limit = if sql.to_ascii_lowercase().contains("returning") { usize::MAX } else { 64 * 1024 };
     let (commits, mut rest) = (!connection.in_transaction(), RowStream::on(connection, sql, params).await?);
-    let first: Vec<_> = rest.by_ref().take(ahead).try_collect().await?;
-    let runtime = (commits && first.len() == ahead).then(tokio::runtime::Handle::current);
+    let (first, mut ahead, mut size) = (rest.try_next().await?, Vec::new(), 0);
+    while let Some(row) = if size < limit { rest.try_next().await? } else { None } {
+        // On the wire, a row has a header of 7 bytes, and each value has a length of 4.
+        size += 7 + (0..row.len()).map(|at| 4 + row.raw(at).map_or(0, <[u8]>::len)).sum::<usize>();
+        ahead.push(Ok(row));
+    }
+    let runtime = (commits && size >= limit).then(tokio::runtime::Handle::current);
     let unread = scopeguard::guard(rest, |rest| drop(runtime.map(|runtime| runtime.spawn(rest.count()))));
-    let rest = stream::iter([unread]).flat_map(scopeguard::ScopeGuard::into_inner);
+    let rest = stream::once(async { stream::iter(ahead).chain(scopeguard::ScopeGuard::into_inner(unread)) }).flatten();
     Ok(stream::iter(first).map(Ok).chain(rest.map_err(convert)).map_ok(Row).boxed())
 }
 

@@ -182,6 +182,24 @@ async fn get_result_on_a_write_waits_for_its_commit_however_many_rows_it_has() {
 }
 
 #[tokio::test]
+async fn get_result_on_a_select_that_writes_several_rows_says_how_it_ended() {
+    let pool = pool(1).await;
+    let mut connection = pool.get().await.unwrap();
+    let schema = "create table notes (n int4 unique initially deferred);
+                  create function note(int4) returns text language sql
+                    as 'insert into notes values ($1) returning n::text'";
+    connection.batch_execute(schema).await.unwrap();
+    for rows in [2, 3, 1000] {
+        let twice = format!("note(n % {}) from generate_series(1, {rows}) n", rows - 1);
+        assert_eq!(kind(&text(&mut connection, &twice).await.unwrap_err()), DatabaseErrorKind::UniqueViolation);
+        let last_fails = format!("note(n + 0 / ({rows} - n)) from generate_series(1, {rows}) n");
+        assert!(text(&mut connection, &last_fails).await.unwrap_err().to_string().contains("22012"), "{rows}");
+    }
+    assert_eq!(text(&mut connection, "note(n) from generate_series(1, 1000) n").await.unwrap(), "1");
+    assert_eq!(text(&mut connection, "count(*)::text from notes").await.unwrap(), "1000");
+}
+
+#[tokio::test]
 async fn a_select_that_writes_is_not_cancelled_when_get_result_leaves_its_other_rows() {
     let pool = pool(1).await;
     let mut connection = pool.get().await.unwrap();
